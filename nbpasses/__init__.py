@@ -1,0 +1,1 @@
+"""Optimize ONNX models in a notebook, and see what changed and why."""
