@@ -1,0 +1,176 @@
+"""What differs between two models, for the eye."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from markupsafe import Markup
+
+from nbpasses.compare.diff import Comparison, Difference
+from nbpasses.views import groups, picture, tables
+from nbpasses.views import markup as m
+from nbpasses.views.html import NAME_WIDTH, OPEN_ROWS, PAGE_PICTURES, WHOLE
+from nbpasses.views.text import LISTED_WHOLE
+from nbpasses.views.words import LONGEST, count, place, shorten, signed
+
+if TYPE_CHECKING:
+    import graphviz
+    import ipywidgets
+    import pandas as pd
+
+GRAPH_PARTS = 12
+MOST_OPERATORS = 40
+_KINDS = "removed", "added", "changed", "rewired"
+
+
+class Diff:
+    """The differences between two models. It is true if there are any."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+
+    def __bool__(self) -> bool:
+        return bool(self._comparison.differences)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row for each difference: kind, what, scope, name, op, before, after, detail."""
+        columns = "kind what scope name op before after detail"
+        return tables.frame(self._comparison.differences, columns)
+
+    @property
+    def op_counts(self) -> pd.DataFrame:
+        """How many nodes of each operator there are: op, before, after, change."""
+        return tables.op_counts(self._comparison.op_counts)
+
+    @property
+    def graph(self) -> graphviz.Digraph:
+        """The largest kinds of edit as one graph, to restyle, `pipe` or `render`."""
+        graph = picture.draw(self._groups[:GRAPH_PARTS])
+        if rest := self._groups[GRAPH_PARTS:]:
+            graph.attr(label=f"and {count(len(rest), 'smaller kind')} of edit")
+        return graph
+
+    def explore(self) -> ipywidgets.Widget:
+        """A widget to filter the differences and see the picture of each."""
+        from nbpasses.views.browser import Browser, stack
+
+        def detail(row: Difference) -> Markup:
+            patches = self._comparison.patches
+            drawn = m.NOTHING if row.patch is None else picture.image(patches[row.patch])
+            title = m.tag("div", _kind(row), " ", m.place(row.op, row.name, row.scope, LONGEST))
+            return m.root(title, m.tag("div", _values(row, LONGEST)), drawn)
+
+        facets = {"kind": "kind", "subject": "what", "operator": "op", "scope": "scope"}
+        browser = Browser(facets, _line, detail)
+        browser.show(self._rows)
+        return stack(m.root(self._headline()), browser)
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Write one file that opens offline, with every difference and no weights."""
+        pictures = picture.gallery(self._groups, 20, PAGE_PICTURES, "the table")
+        body = m.root(self._headline(), self._operators(WHOLE), pictures, _table(self._rows, WHOLE))
+        m.write_page(path, m.page(" → ".join(self._comparison.names), body))
+
+    def __repr__(self) -> str:
+        first, second = map(shorten, self._comparison.names)
+        lines = [f"{first} -> {second}: {self._verdict()}"]
+        if moved := self._moved_operators()[:MOST_OPERATORS]:
+            counts = (f"{shorten(op)} {before:,} -> {after:,}" for op, before, after in moved)
+            lines.append(f"Operators: {', '.join(counts)}")
+        lines += (f"  {_line(row)}" for row in self._rows[:LISTED_WHOLE])
+        if len(self._rows) > LISTED_WHOLE:
+            lines.append(f"  and {len(self._rows) - LISTED_WHOLE:,} more")
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        rows = self._rows
+        table = _table(rows[:OPEN_ROWS], NAME_WIDTH)
+        if rest := rows[OPEN_ROWS:]:
+            listed = _table(rest[:100], NAME_WIDTH), m.left_out(len(rest) - 100, "diff.table")
+            table += m.fold(m.muted(count(len(rest), "more difference")), *listed)
+        pictures = picture.gallery(self._groups, 3, 8, "diff.explore()")
+        return str(m.root(self._headline(), self._operators(MOST_OPERATORS), table, pictures))
+
+    @functools.cached_property
+    def _rows(self) -> list[Difference]:
+        """The rarest kinds first: one changed input must not drown among removed nodes."""
+        kinds = groups.collect(self._comparison.differences, lambda row: (row.kind, row.what))
+        return [row for same in sorted(kinds, key=len) for row in same]
+
+    @functools.cached_property
+    def _groups(self) -> list[groups.Group]:
+        drawn = (row for row in self._comparison.differences if row.patch is not None)
+        edits = [
+            (self._comparison.patches[rows[0].patch or 0], frozenset(row.what for row in rows))
+            for rows in groups.collect(drawn, lambda row: row.patch)
+        ]
+        found = []
+        for same in groups.collect(edits, lambda edit: (groups.structure(edit[0]), edit[1])):
+            patch = same[0][0]
+            nodes = (len(patch.added) - len(patch.removed)) * len(same)
+            caption = groups.node_change(nodes) if nodes else ""
+            found.append((nodes, groups.Group(picture.describe(patch), patch, len(same), caption)))
+        return [group for _, group in sorted(found, key=lambda f: (f[0], -f[1].times))]
+
+    def _verdict(self) -> str:
+        kinds = [row.kind for row in self._comparison.differences]
+        parts = ", ".join(f"{kinds.count(kind):,} {kind}" for kind in _KINDS if kind in kinds)
+        return f"{count(len(kinds), 'difference')} ({parts})" if kinds else "no differences"
+
+    def _headline(self) -> Markup:
+        title = " → ".join(shorten(name, 60) for name in self._comparison.names)
+        counts = self._comparison.op_counts.values()
+        before, after = (sum(pair[side] for pair in counts) for side in (0, 1))
+        nodes = m.nowrap(f"{before:,} → ", m.tag("b", count(after, "node")))
+        return m.headline(title, nodes, m.muted(self._verdict()))
+
+    def _moved_operators(self) -> list[tuple[str, int, int]]:
+        moved = [(op, a, b) for op, (a, b) in self._comparison.op_counts.items() if a != b]
+        return sorted(moved, key=lambda row: (row[2] - row[1], row[0]))
+
+    def _operators(self, most: int) -> Markup:
+        style = "display:inline-block;margin:2px 4px 2px 0;padding:0 6px;font-size:0.9em;"
+        style += "border-radius:4px;background-color:rgba(128,128,128,0.14)"
+        moved = self._moved_operators()
+        chips = (
+            m.tag(
+                "span",
+                f"{shorten(op, 60)} ",
+                m.muted(f"{before:,} → {after:,} "),
+                m.coloured(signed(after - before), m.RED if after < before else m.GREEN),
+                style=style,
+            )
+            for op, before, after in moved[:most]
+        )
+        return m.tag("div", *chips, m.left_out(len(moved) - most, "diff.op_counts"))
+
+
+def _change(row: Difference, width: int, arrow: str) -> str:
+    values = f" {arrow} ".join(shorten(text, width) for text in (row.before, row.after) if text)
+    return "; ".join(filter(None, (values, shorten(row.detail, max(width, LONGEST)))))
+
+
+def _values(row: Difference, width: int) -> str:
+    return _change(row, width, "→")
+
+
+def _line(row: Difference) -> str:
+    subject = f"{row.kind} {row.what} {place(row.op, row.name, row.scope)}"
+    return ": ".join(filter(None, (subject, _change(row, LONGEST, "->"))))
+
+
+def _kind(row: Difference) -> Markup:
+    look = picture.LOOKS[row.kind]
+    return m.nowrap(m.coloured(look.sign + row.kind, look.colour), " ", row.what)
+
+
+def _table(rows: Sequence[Difference], width: int) -> Markup:
+    lines = (
+        (_kind(row), m.place(row.op, row.name, row.scope, width), _values(row, 2 * width))
+        for row in rows
+    )
+    return m.table(("difference", "where", "detail"), lines) if rows else m.NOTHING

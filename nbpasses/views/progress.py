@@ -1,0 +1,49 @@
+"""A progress bar for long work. Short work shows nothing and imports nothing."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from nbpasses.views.words import shorten
+
+QUIET_SECONDS = 1.0
+_FORMAT = "{desc} {percentage:3.0f}%|{bar:24}| {n:,}/{total:,}"
+
+
+@contextlib.contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a `(done, total)` callback that draws a bar on standard error, and erase it after."""
+    due = time.monotonic() + QUIET_SECONDS
+    bar: Any = None
+
+    def advance(done: int, total: int) -> None:
+        nonlocal bar
+        if total <= 0 or time.monotonic() < due:
+            return
+        if bar is None:
+            bar = _open(shorten(label, 40), done, total)
+        bar.total = max(total, done)  # a worklist grows as it is worked
+        bar.update(done - bar.n)
+
+    try:
+        yield advance
+    finally:
+        if bar is not None:
+            bar.close()
+
+
+def _open(label: str, done: int, total: int) -> Any:
+    from tqdm import tqdm
+
+    in_kernel = type(sys.stderr).__module__.startswith("ipykernel")
+    return tqdm(
+        desc=label,
+        initial=done,
+        total=max(total, done),
+        leave=False,
+        miniters=0,
+        bar_format=_FORMAT,
+        disable=False if in_kernel else None,  # None: only on a terminal, never into a log
+    )

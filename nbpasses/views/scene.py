@@ -1,0 +1,187 @@
+"""What the picture of an edit holds: its neighbourhood before and after, cut down to size."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nbpasses.engine.record import NodeSketch, Patch, ValueSketch
+from nbpasses.views import labels
+from nbpasses.views.words import tally
+
+MOST_NODES = 12  # of one role on one side
+MOST_OTHERS = 3  # readers, rewired values and lone constants on one side
+MOST_PORTS = 5  # inputs or outputs of one node
+
+
+@dataclasses.dataclass(eq=False)
+class Box:
+    role: str  # "removed", "added", "changed", "rewired", "context", "port" or "note"
+    title: str
+    name: str = ""
+    lines: Sequence[str] = ()
+    stressed: Sequence[str] = ()  # the lines that differ on the other side
+    scope: str = "main"
+    outputs: Sequence[ValueSketch] = ()
+
+
+class Arrow(NamedTuple):
+    tail: Box
+    head: Box
+    value: ValueSketch
+    role: str
+
+
+class Side:
+    """The boxes and arrows before or after an edit."""
+
+    def __init__(self, patch: Patch, *, after: bool) -> None:
+        self.boxes: list[Box] = []
+        self.arrows: list[Arrow] = []
+        self._role = "added" if after else "removed"
+        self._makers: dict[str, list[Box]] = {}
+        constants = patch.added_constants if after else patch.removed_constants
+        self._constants = {value.name for value in constants}
+        self._listed: set[str] = set()  # constants that are a line in their reader's box
+
+        nodes = patch.added if after else patch.removed
+        edited = [(node, self._node(node, self._role)) for node in nodes[:MOST_NODES]]
+        for pair in patch.changed[:MOST_NODES]:
+            edited.append((pair[after], self._node(pair[after], "changed", pair[not after])))
+        for node, box in edited:
+            self._feed(node, box)
+        readers = self._rewire(patch, after)
+        self._surround(patch, readers | {(node.scope, node.name) for node, _ in edited})
+        lone = [value for value in constants if not self._shows(value)]
+        for value in lone[:MOST_OTHERS]:
+            self._maker(value, "main")
+        for node, box in edited:
+            for value in node.outputs[:MOST_PORTS]:
+                if value.is_output:
+                    self._output(box, value, value.name, "context")
+
+        self._note(f"more {self._role}", [node.op for node in nodes[MOST_NODES:]])
+        self._note("more changed", [pair[after].op for pair in patch.changed[MOST_NODES:]])
+        if len(lone) > MOST_OTHERS and len(nodes) <= MOST_NODES:
+            self._add(Box("note", f"{len(lone) - MOST_OTHERS:,} more constants {self._role}"))
+
+    @property
+    def depth(self) -> int:
+        """The number of boxes on the longest path."""
+        depths = dict.fromkeys(self.boxes, 1)
+        for _ in range(MOST_NODES):
+            for arrow in self.arrows:
+                depths[arrow.head] = max(depths[arrow.head], depths[arrow.tail] + 1)
+        return max(depths.values(), default=0)
+
+    def _add(self, box: Box) -> Box:
+        self.boxes.append(box)
+        for value in box.outputs:
+            self._makers.setdefault(value.name, []).append(box)
+        return box
+
+    def _shows(self, value: ValueSketch) -> bool:
+        return value.name in self._makers or value.name in self._listed
+
+    def _node(self, node: NodeSketch, role: str, twin: NodeSketch | None = None) -> Box:
+        lines = _details(node)
+        same = set(lines if twin is None else _details(twin))
+        stressed = [line for line in lines if line not in same]
+        lines.sort(key=same.__contains__)
+        return self._add(Box(role, node.op, node.name, lines, stressed, node.scope, node.outputs))
+
+    def _feed(self, node: NodeSketch, box: Box) -> None:
+        """Draw where the node's inputs come from."""
+        outside = 0
+        for value in filter(None, node.inputs):
+            if value.name not in self._makers:
+                if _is_stored(value):
+                    self._listed.add(value.name)
+                    continue
+                outside += 1
+                if outside > MOST_PORTS:
+                    continue
+            self._link(value, box, "context" if box.role == "changed" else box.role)
+        if outside > MOST_PORTS:
+            box.lines = [f"{outside - MOST_PORTS:,} more inputs", *box.lines]
+
+    def _link(self, value: ValueSketch, head: Box, role: str) -> None:
+        tail = self._maker(value, head.scope)
+        # Twice is enough to show x * x; a Concat may read one value thousands of times.
+        if sum(arrow.tail is tail and arrow.head is head for arrow in self.arrows) < 2:
+            self.arrows.append(Arrow(tail, head, value, role))
+
+    def _maker(self, value: ValueSketch, scope: str) -> Box:
+        """The box that a value comes from. Sibling scopes may both use its name."""
+        if makers := self._makers.get(value.name):
+            return next((box for box in makers if box.scope == scope), makers[0])
+        if value.tensor is not None and _is_stored(value):
+            role = self._role if value.name in self._constants else "context"
+            box = Box(role, "constant", value.name, [labels.constant(value.tensor)])
+        elif value.name in self._constants:
+            box = Box(self._role, value.source, value.name)
+        else:
+            box = Box("port" if value.source == "input" else "context", value.source, value.name)
+        box.scope, box.outputs = scope, [value]
+        return self._add(box)
+
+    def _output(self, tail: Box, value: ValueSketch, name: str, role: str) -> None:
+        port = self._add(Box("port", "output", name, scope=tail.scope))
+        self.arrows.append(Arrow(tail, port, value, role))
+
+    def _rewire(self, patch: Patch, after: bool) -> set[tuple[str, str]]:
+        """Draw the readers that moved from one value to another, and say which they are."""
+        readers: dict[tuple[str, str], Box] = {}
+        role = "rewired" if after else "removed"
+        home = next((node.scope for node in patch.removed), "main")
+        for rewire in patch.rewired[:MOST_OTHERS]:
+            value = rewire.new if after else rewire.old
+            shown = rewire.readers[:MOST_OTHERS]
+            for node in shown:
+                key = node.scope, node.name
+                if key not in readers:
+                    box = Box("rewired" if after else "context", node.op, node.name)
+                    box.scope = node.scope
+                    readers[key] = self._add(box)
+                self._link(value, readers[key], role)
+            if rewire.total > len(shown):
+                more = Box("note", f"{rewire.total - len(shown):,} more readers", scope=home)
+                self._link(value, self._add(more), role)
+            if after and rewire.old.is_output:
+                self._output(self._maker(value, home), value, rewire.old.name, role)
+        if after and len(patch.rewired) > MOST_OTHERS:
+            self._add(Box("note", f"{len(patch.rewired) - MOST_OTHERS:,} more values rewired"))
+        return set(readers)
+
+    def _surround(self, patch: Patch, drawn: set[tuple[str, str]]) -> None:
+        """Draw a few untouched readers."""
+        others = [node for node in patch.context if (node.scope, node.name) not in drawn]
+        for node in others[:MOST_OTHERS]:
+            read = [
+                value
+                for value in filter(None, node.inputs)
+                if value.name in self._makers or value.name in self._constants
+            ]
+            if read:
+                box = self._add(Box("context", node.op, node.name, scope=node.scope))
+                for value in read[:MOST_PORTS]:
+                    self._link(value, box, "context")
+
+    def _note(self, what: str, ops: list[str]) -> None:
+        if ops:
+            self._add(Box("note", f"{len(ops):,} {what}", lines=tally(ops).split(", ")))
+
+
+def _is_stored(value: ValueSketch) -> bool:
+    return value.tensor is not None and value.source in ("initializer", "Constant")
+
+
+def _details(node: NodeSketch) -> list[str]:
+    """A node's constant inputs, by position, and its attributes."""
+    constants = [
+        f"#{position} = {labels.constant(value.tensor)}"
+        for position, value in enumerate(node.inputs[: 4 * MOST_PORTS])
+        if value and value.tensor is not None and _is_stored(value)
+    ]
+    return constants + labels.attributes(node)
