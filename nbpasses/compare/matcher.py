@@ -1,0 +1,357 @@
+"""Pairs the vertices of two outlines by structure, in linear time.
+
+Vertices that are unique in both models are paired first. The pairs then grow along the edges, and
+weaker evidence is heard only when all stronger evidence is used up. Any pairing is safe, because
+the differences are read off it afterwards: a poor one only makes for more of them.
+"""
+
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
+from operator import attrgetter
+
+from nbpasses.compare.outline import INPUT, NODE, OUTPUT, Link, Outline, Vertex
+
+Key = Callable[[Vertex], Hashable]
+Side = Callable[[Vertex], list[Link]]
+Front = tuple[Vertex, Vertex, Side]  # a pair, and a side on which both have unpaired neighbours
+Move = Callable[[Vertex, Vertex, Side], None]
+
+_SOURCES: Side = attrgetter("sources")
+_USERS: Side = attrgetter("users")
+_LABEL, _OPERATOR = attrgetter("label"), attrgetter("operator")
+_UP, _DOWN, _COLOUR = attrgetter("up"), attrgetter("down"), attrgetter("up", "down")
+
+# What to trust first. An edit leaves the hash of all that is above a vertex intact, or that of all
+# that is below it. In a repetitive model either can mislead, and so can swapped weights.
+Strategy = tuple[Key, tuple[Key, ...]]
+STRATEGIES: tuple[Strategy, ...] = (
+    (_LABEL, (_COLOUR, _UP, _DOWN)),
+    (_LABEL, (_COLOUR, _DOWN, _UP)),
+    (_OPERATOR, (_COLOUR, _DOWN, _UP)),
+)
+
+# These bounds keep the work linear.
+_ROUNDS = 4  # of growing, and of refining colours
+_VISITS = 6  # of one vertex, by searches past unpaired neighbours
+
+
+class Matcher:
+    """Sets `mate` on the vertices of two outlines."""
+
+    def __init__(self, a: Outline, b: Outline) -> None:
+        self._a, self._b = a.vertices, b.vertices  # those that may still be unpaired
+        self._roots = [(a.main, b.main)]
+        self._roots += [
+            (x, b.functions[key]) for key, x in a.functions.items() if key in b.functions
+        ]
+        self._fresh: list[Vertex] = []  # paired, but their neighbours do not know it yet
+        self._fronts: list[Front] = []
+        self._touched: list[Vertex] = []  # those whose context has changed
+        self._pairs = 0
+
+    def run(self, strategy: Strategy) -> None:
+        """Pair what can be paired, starting afresh."""
+        label, anchors = strategy
+        for vertices in (self._a, self._b):
+            for vertex in vertices:
+                vertex.mate, vertex.context = None, 0
+                vertex.loose = len(vertex.sources) + len(vertex.users)
+            _hash_both_ways(vertices, label)
+        for x, y in self._roots:
+            self._pair(x, y)
+        for role in (INPUT, OUTPUT):
+            ours, theirs = (main.ports(role) for main in self._roots[0])
+            by_name = _grouped((y.name, y) for y in theirs)
+            for x in ours:
+                if namesake := _take(by_name.get(x.name)):
+                    self._pair(x, namesake)
+        for key in anchors:
+            self._anchor(key)
+        self._anchor(lambda v: v.label if v.heavy else None)
+
+        sure = [
+            partial(self._step, lambda v, edge: (edge, v.label, v.context)),
+            partial(self._step, lambda v, edge: (edge, v.label)),
+            partial(self._step, lambda v, edge: v.label),
+        ]
+        self._grow(sure)
+        self._pair_twins(sure)
+        moves = [
+            *sure,
+            partial(self._step, _in_the_same_place),
+            partial(self._reach, _LABEL, Counter()),
+            partial(self._step, lambda v, edge: (edge, v.operator, v.context)),
+            partial(self._step, lambda v, edge: (edge, v.operator)),
+            partial(self._break_ties, lambda v, edge: (edge, v.label)),
+            partial(self._step, lambda v, edge: v.operator),
+            partial(self._reach, _OPERATOR, Counter()),
+            partial(self._break_ties, lambda v, edge: (edge, v.operator)),
+        ]
+        self._grow_in_rounds(moves)
+        self._pair_islands(moves)
+
+    def _pair(self, x: Vertex, y: Vertex) -> None:
+        """Pair two vertices and the scopes around them, unless one of these is already taken."""
+        chain = []
+        left: Vertex | None = x
+        right: Vertex | None = y
+        while left and right and not left.mate and not right.mate:
+            chain.append((left, right))
+            left, right = left.home, right.home
+        if (left.mate if left else None) is right and bool(left) == bool(right):
+            for left, right in chain:
+                left.mate, right.mate = right, left
+                self._fresh.append(left)
+
+    def _anchor(self, key: Key) -> None:
+        self._forget_paired()
+        self._pair_unique(((key(x), x) for x in self._a), ((key(y), y) for y in self._b))
+
+    def _forget_paired(self) -> None:
+        self._a = [x for x in self._a if not x.mate]
+        self._b = [y for y in self._b if not y.mate]
+
+    def _pair_unique(
+        self, left: Iterable[tuple[Hashable, Vertex]], right: Iterable[tuple[Hashable, Vertex]]
+    ) -> None:
+        ys = _unique(right)
+        for key, x in _unique(left).items():
+            if x and key is not None and (y := ys.get(key)):
+                self._pair(x, y)
+
+    def _spread(self) -> None:
+        """Tell the neighbours of the new pairs, and note where these can grow."""
+        for x in self._fresh:
+            y = x.mate
+            assert y is not None
+            self._pairs += 1
+            for mark, side in ((2 * self._pairs, _USERS), (2 * self._pairs + 1, _SOURCES)):
+                open_ends = 0
+                for end in (x, y):
+                    near = _unpaired(side(end))
+                    open_ends += bool(near)
+                    for vertex, edge in near:
+                        vertex.context += hash((mark, edge)) ** 2
+                        vertex.loose -= 1
+                self._touched += (vertex for vertex, _ in near)
+                if open_ends == 2:
+                    self._fronts.append((x, y, side))
+        self._fresh.clear()
+
+    def _grow(self, moves: Sequence[Move], start: int = 0) -> None:
+        """Make each move once at each front from `start` on, always the strongest that is left."""
+        done = [start] * len(moves)
+        level = 0
+        while level < len(moves):
+            if self._fresh:
+                self._spread()
+                level = 0
+            if done[level] == len(self._fronts):
+                level += 1
+                continue
+            front = x, y, side = self._fronts[done[level]]
+            done[level] += 1
+            if _is_open(side(x)) and _is_open(side(y)):
+                moves[level](*front)
+
+    def _grow_in_rounds(self, moves: Sequence[Move]) -> None:
+        # What was ambiguous at a front may be so no longer.
+        for _ in range(_ROUNDS):
+            before = self._pairs
+            self._grow(moves)
+            if self._pairs == before:
+                break
+
+    def _step(
+        self, key: Callable[[Vertex, int], Hashable], x: Vertex, y: Vertex, side: Side
+    ) -> None:
+        """Pair the neighbours that the key tells apart."""
+        self._pair_unique(
+            [(key(v, edge), v) for v, edge in side(x) if not v.mate],
+            [(key(v, edge), v) for v, edge in side(y) if not v.mate],
+        )
+
+    def _reach(self, key: Key, visits: Counter[Vertex], x: Vertex, y: Vertex, side: Side) -> None:
+        """Look past what was inserted or removed, for the nearest vertices that are alike."""
+        layers = [[x], [y]]
+        found: tuple[dict[Hashable, Vertex | None], ...] = ({}, {})
+        seen: set[Vertex] = set()
+        while any(layers) and not self._fresh:
+            keys = []
+            for end, layer in enumerate(layers):
+                layers[end] = []
+                for vertex in layer:
+                    for near, _ in side(vertex):
+                        if (
+                            near.mate
+                            or near in seen
+                            or near.role != NODE
+                            or visits[near] == _VISITS
+                        ):
+                            continue
+                        seen.add(near)
+                        visits[near] += 1
+                        layers[end].append(near)
+                        keys.append(key(near))
+                        found[end][keys[-1]] = None if keys[-1] in found[end] else near
+            alike = [(found[0][k], found[1][k]) for k in keys if k in found[0] and k in found[1]]
+            for left, right in alike:
+                if left and right:
+                    self._pair(left, right)
+            if alike:
+                break
+
+    def _break_ties(
+        self, key: Callable[[Vertex, int], Hashable], x: Vertex, y: Vertex, side: Side
+    ) -> None:
+        """Pair neighbours that are alike, by whatever still tells them apart, or else in order."""
+        for hint in (_UP, _DOWN, attrgetter("name"), attrgetter("context"), lambda v: None):
+            waiting = _grouped(((key(v, edge), hint(v)), v) for v, edge in _unpaired(side(y)))
+            for vertex, edge in _unpaired(side(x)):
+                if not vertex.mate and (
+                    other := _take(waiting.get((key(vertex, edge), hint(vertex))))
+                ):
+                    self._pair(vertex, other)
+
+    def _pair_twins(self, moves: Sequence[Move]) -> None:
+        """Pair the parts that are the same in both, but that symmetry leaves ambiguous.
+
+        Such vertices are interchangeable until one is chosen, so each choice is followed through
+        before the next is made, and the next is made beside it.
+        """
+        self._forget_paired()
+        if not self._a or not self._b:
+            return
+        order, colours = _refined_colours(self._a, self._b)
+        by_name = {(colours[y], y.name): y for y in self._b}
+        waiting: dict[Hashable, deque[Vertex]] = {}
+        self._touched = list(self._b)
+        for x in order:
+            for y in self._touched:
+                waiting.setdefault((colours[y], y.context), deque()).append(y)
+            self._touched.clear()
+            if x.mate:
+                continue
+            twin = by_name.get((colours[x], x.name))
+            if not twin or twin.mate or twin.context != x.context:
+                twin = _take(waiting.get((colours[x], x.context)), x.context)
+            if twin:
+                self._pair(x, twin)
+                self._grow(moves, len(self._fronts))
+
+    def _pair_islands(self, moves: Sequence[Move]) -> None:
+        """Start anew inside stretches that are alike, but that no front has reached."""
+        self._forget_paired()
+        waiting = _grouped((_surroundings(y), y) for y in self._b if _is_inland(y))
+        for x in self._a:
+            if not x.mate and _is_inland(x) and (y := _take(waiting.get(_surroundings(x)))):
+                self._pair(x, y)
+                self._grow(moves, len(self._fronts))
+
+
+def _hash_both_ways(vertices: Sequence[Vertex], label: Key) -> None:
+    """Hash all that is above each vertex, and all that is below it."""
+    # Sums ignore order. They are of squares, because hashes of tuples are nearly linear.
+    for vertex in vertices:
+        total = 0
+        for source, edge in vertex.sources:
+            total += hash((source.up, edge)) ** 2
+        vertex.up = hash((label(vertex), total))
+    for vertex in reversed(vertices):
+        total = 0
+        for user, edge in vertex.users:
+            total += hash((user.down, edge)) ** 2
+        vertex.down = hash((label(vertex), total))
+
+
+def _refined_colours(
+    left: Sequence[Vertex], right: Sequence[Vertex]
+) -> tuple[list[Vertex], dict[Vertex, int]]:
+    """The left vertices, each beside an earlier one, and hashes of where each vertex stands."""
+    regions = [list(_regions(left)), list(_regions(right))]
+    colours = {
+        vertex: hash((vertex.label, vertex.context, len(region)))
+        for region in regions[0] + regions[1]
+        for vertex in region
+    }
+    shared = {colours[x] for x in left} & {colours[y] for y in right}
+    hopeful = {
+        v
+        for region in regions[0] + regions[1]
+        if all(colours[v] in shared for v in region)
+        for v in region
+    }
+    vertices = [vertex for vertex in (*left, *right) if vertex in hopeful]
+    for _ in range(_ROUNDS):
+        classes = len(set(colours.values()))
+        for side, sweep in ((_SOURCES, vertices), (_USERS, vertices[::-1])):
+            for vertex in sweep:
+                near = sum(hash((colours[v], edge)) ** 2 for v, edge in side(vertex) if not v.mate)
+                colours[vertex] = hash((colours[vertex], near))
+        if len(set(colours.values())) == classes:
+            break
+    return [x for region in regions[0] for x in region if x in hopeful], colours
+
+
+def _regions(vertices: Iterable[Vertex]) -> Iterator[list[Vertex]]:
+    """The connected groups of unpaired vertices, each in breadth-first order."""
+    seen = set()
+    for first in vertices:
+        if first in seen:
+            continue
+        seen.add(first)
+        region = [first]
+        for vertex in region:
+            for near, _ in vertex.sources + vertex.users:
+                if not near.mate and near not in seen:
+                    seen.add(near)
+                    region.append(near)
+        yield region
+
+
+def _in_the_same_place(vertex: Vertex, edge: int) -> Hashable:
+    """A key for a vertex whose neighbours are all paired: they identify it, whatever it does."""
+    return None if vertex.loose else (vertex.role, vertex.context)
+
+
+def _is_inland(vertex: Vertex) -> bool:
+    return _is_open(vertex.sources) and _is_open(vertex.users)
+
+
+def _surroundings(vertex: Vertex) -> Hashable:
+    above = frozenset((source.label, edge) for source, edge in vertex.sources)
+    return vertex.label, above, frozenset((user.label, edge) for user, edge in vertex.users)
+
+
+def _is_open(links: list[Link]) -> bool:
+    return any(not vertex.mate for vertex, _ in links)
+
+
+def _unpaired(links: list[Link]) -> list[Link]:
+    return [link for link in links if not link[0].mate]
+
+
+def _unique(items: Iterable[tuple[Hashable, Vertex]]) -> dict[Hashable, Vertex | None]:
+    """The vertex that has each key, or None where several have it."""
+    found: dict[Hashable, Vertex | None] = {}
+    for key, vertex in items:
+        if found.setdefault(key, vertex) is not vertex:
+            found[key] = None
+    return found
+
+
+def _grouped(items: Iterable[tuple[Hashable, Vertex]]) -> dict[Hashable, deque[Vertex]]:
+    groups: dict[Hashable, deque[Vertex]] = {}
+    for key, vertex in items:
+        groups.setdefault(key, deque()).append(vertex)
+    return groups
+
+
+def _take(waiting: deque[Vertex] | None, context: int | None = None) -> Vertex | None:
+    """The first vertex that is still unpaired, and still has the context if one is given."""
+    while waiting:
+        vertex = waiting.popleft()
+        if not vertex.mate and context in (None, vertex.context):
+            return vertex
+    return None
