@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnx import AttributeProto, SparseTensorProto, TensorProto
 
 from nbpasses.io import Snapshot, fingerprint, is_deferred, same_bytes
+from nbpasses.io.protos import canonical, opsets
 from nbpasses.io.tensors import blob_of
 
 Stored = TensorProto | SparseTensorProto
@@ -26,18 +27,9 @@ _CONSTANT_TYPES = {
 _FILLERS = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
 
 
-def domain_of(proto: Any) -> str:
-    """The domain of a node, a function or an opset import. The default one has two spellings."""
-    domain = proto.domain
-    return "" if domain == "ai.onnx" else domain
-
-
-def operator_name(domain: str, name: str, overload: str) -> str:
-    return (f"{domain}::{name}" if domain else name) + (f":{overload}" if overload else "")
-
-
-def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
-    return {domain_of(opset): opset.version for opset in owner.opset_import}
+def identifier(domain: str, name: str, overload: str) -> tuple[str, str, str]:
+    """What a node calls, or what a function is called."""
+    return canonical(domain), name, overload
 
 
 class Catalogue:
@@ -68,11 +60,13 @@ class Contents:
     def __init__(self, snapshot: Snapshot, catalogue: Catalogue) -> None:
         self._snapshot = snapshot
         self._catalogue = catalogue
-        self._opsets = opsets_of(snapshot.skeleton)
+        self._opsets = opsets(snapshot.skeleton.opset_import)
         self._functions = {}
         for function in snapshot.skeleton.functions:
-            self._functions[domain_of(function), function.name, function.overload] = function
-            self._opsets = opsets_of(function) | self._opsets
+            self._functions[identifier(function.domain, function.name, function.overload)] = (
+                function
+            )
+            self._opsets = opsets(function.opset_import) | self._opsets
         self._small: dict[Hashable, tuple[int, bool]] = {}
 
     def identify(self, stored: Stored) -> tuple[int, bool]:
@@ -138,7 +132,7 @@ class Contents:
         return item.SerializeToString() if isinstance(item, onnx.TypeProto) else item
 
     def _defaults(self, node: onnx.NodeProto) -> dict[str, AttributeProto]:
-        domain = domain_of(node)
+        domain = canonical(node.domain)
         if function := self._functions.get((domain, node.op_type, node.overload)):
             return {each.name: each for each in function.attribute_proto if not graphs_in(each)}
         return _schema_defaults(domain, node.op_type, self._opsets.get(domain, 0))
@@ -184,7 +178,7 @@ def _schema_defaults(domain: str, op_type: str, version: int) -> dict[str, Attri
 def _is_filler(node: onnx.NodeProto, attribute: AttributeProto) -> bool:
     return (
         attribute.name in _FILLERS
-        and not domain_of(node)
+        and not canonical(node.domain)
         and any(family in node.op_type for family in ("Conv", "Pool", "Unpool", "Col2Im"))
         and set(attribute.ints) == {_FILLERS[attribute.name]}
     )

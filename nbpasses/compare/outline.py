@@ -12,11 +12,11 @@ from nbpasses.compare.contents import (
     Catalogue,
     Contents,
     constant_in,
-    domain_of,
     graphs_in,
-    operator_name,
+    identifier,
 )
 from nbpasses.io import Snapshot
+from nbpasses.io.protos import canonical
 
 NODE, INPUT, OUTPUT, SCOPE, WEIGHT = "node", "input", "output", "scope", "weight"
 
@@ -74,6 +74,10 @@ def value_name(link: Link) -> str:
     return "".join(source.proto.output[port : port + 1]) if source.role == NODE else source.name
 
 
+def _spelled(parts: tuple[str, str, str]) -> str:
+    return "::".join(filter(None, parts))
+
+
 class Outline:
     """The vertices of a model. Labels are comparable between outlines of one catalogue."""
 
@@ -90,8 +94,8 @@ class Outline:
         self.main = Vertex(SCOPE, "main", None, model.graph)
         self._read_scope(self.main, "main", [])
         for function in model.functions:
-            key = (domain_of(function), function.name, function.overload)
-            self.functions[key] = scope = Vertex(SCOPE, operator_name(*key), None, function)
+            key = identifier(function.domain, function.name, function.overload)
+            self.functions[key] = scope = Vertex(SCOPE, _spelled(key), None, function)
             self._read_scope(scope, key, [])
 
     def _read_scope(self, scope: Vertex, kind: object, outer: list[dict[str, Link]]) -> None:
@@ -137,7 +141,7 @@ class Outline:
     def _read_node(
         self, node: onnx.NodeProto, position: int, scope: Vertex, visible: list[dict[str, Link]]
     ) -> Vertex | None:
-        op_type, domain, outputs = node.op_type, domain_of(node), node.output[:]
+        op_type, domain, outputs = node.op_type, canonical(node.domain), node.output[:]
         attributes = node.attribute[:]
         if op_type == "Constant" and not domain and len(attributes) == len(outputs) == 1:
             tensor = constant_in(attributes[0])
@@ -158,8 +162,8 @@ class Outline:
             )
         key = tuple(spelling)
         if key not in self._labels:
-            op = operator_name(domain, op_type, node.overload)
-            operator = self._number((NODE, scope.operator, op))
+            op = _spelled(identifier(domain, op_type, node.overload))
+            operator = self._number((scope.operator, domain, op_type, node.overload))
             settings = frozenset(self.contents.settings(node).items())
             self._labels[key] = op, operator, self._number((operator, spelling[4], settings))
         vertex.op, vertex.operator, label = self._labels[key]
