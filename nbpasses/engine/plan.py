@@ -109,7 +109,9 @@ class Options:
                 if given is not None:
                     values[name] = fields[name]["convert"](given)
             except TypeError:
-                raise OptionError(f"{name}= takes {fields[name]['takes']}, not {given!r}.") from None
+                raise OptionError(
+                    f"{name}= takes {fields[name]['takes']}, not {given!r}."
+                ) from None
         for name in values.get("avoid_ops", ()):
             if "::" not in name and not onnx.defs.has(name):
                 known = (schema.name for schema in onnx.defs.get_all_schemas())

@@ -9,6 +9,7 @@ from nbpasses.io import Snapshot
 EXACT = "exact"  # the outputs stay the same, bit for bit
 ROUNDING = "rounding"  # the outputs stay the same up to floating-point rounding
 OPT_IN = "opt-in"  # changes what the model accepts or needs, because an option asked for it
+FOREIGN = "foreign"  # another library's pass, of which nothing is promised
 
 
 class ValueSketch(NamedTuple):

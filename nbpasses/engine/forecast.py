@@ -1,0 +1,191 @@
+"""Work out all that a proposal would add and remove, without touching the graph."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from nbpasses.engine.context import Context
+from nbpasses.engine.proposal import Draft, DraftOutput, Operand, Replace, op
+from nbpasses.engine.spelling import BrokenProposal, NewConstant, Source, Spelled, as_source, spell
+from nbpasses.facts import effects, operators
+from nbpasses.facts.graphs import operands, subgraphs, uses
+
+
+class Forecast:
+    """The consequences of one proposal."""
+
+    def __init__(self, root: object, proposal: Replace, facts: Context) -> None:
+        self.proposal, self.facts = proposal, facts
+        self.root = root if isinstance(root, ir.Node) else None
+        self.mapping: dict[ir.Value, Source] = {}  # what each replaced value becomes
+        self.renamed: set[ir.Value] = set()  # existing values that take an output's name
+        self.drafts: dict[Draft, Spelled] = {}  # each after those that it reads
+        self.constants: list[NewConstant] = []
+        self.needs_opset = 0  # if the model's own cannot spell the drafts
+        self.dying: dict[ir.Node, None] = {}  # the nodes of their subgraphs too
+        self.dying_initializers: list[ir.Value] = []
+        self.loosened: dict[ir.Value, int] = defaultdict(int)  # the change in each one's readers
+        self._map_values()
+        self._find_the_dead()
+
+    def _map_values(self) -> None:
+        proposal, root, facts = self.proposal, self.root, self.facts
+        outputs = () if root is None else root.outputs
+        if len(proposal.outputs) > len(outputs):
+            raise BrokenProposal(f"it replaces {len(proposal.outputs)} of {len(outputs)} outputs")
+        wanted = [*proposal.also.items(), *zip(outputs, proposal.outputs, strict=False)]
+        wanted = [(old, new) for old, new in wanted if new is not None and new is not old]
+        # New nodes stand before the first of the nodes that they replace.
+        makers = [maker for old, _ in wanted if (maker := old.producer()) is not None]
+        makers = [maker for maker in makers if root is None or maker.graph is root.graph]
+        self.anchor = min(makers, key=facts.layout.position.__getitem__, default=root)
+        named: set[Source] = set()
+        for old, new in wanted:
+            source = self._resolve(
+                new, facts.dtype(old) if type(new) in (int, float, bool) else None
+            )
+            if isinstance(source, ir.Value):
+                self._check_reach(source, old.producer() or root)
+            if old.is_graph_output() and old.graph is not proposal.lift:
+                source = self._for_output(source, old, named)
+            self.mapping[old] = source
+            self._visit(source)
+
+    def _resolve(self, operand: Operand, dtype: ir.DataType | None = None) -> Source:
+        source = as_source(operand, dtype)
+        return self.mapping.get(source, source) if isinstance(source, ir.Value) else source
+
+    def _for_output(self, source: Source, output: ir.Value, named: set[Source]) -> Source:
+        """A graph output keeps its name, so its source takes that name or goes through an Identity."""
+        existing = isinstance(source, ir.Value)
+        lift = self.proposal.lift
+        if source in named or (existing and self.facts.renaming_obstacle(source, output, lift)):  # type: ignore[arg-type]
+            source = op.Identity(source)[0]
+        elif isinstance(source, ir.Value):
+            self.renamed.add(source)
+        named.add(source)
+        return source
+
+    def _check_reach(self, value: ir.Value, node: ir.Node | None) -> None:
+        lifted = value.graph is not None and value.graph is self.proposal.lift
+        if node is not None and not lifted and not self.facts.layout.visible(value, node):
+            raise BrokenProposal(f"the value {value.name} is not available at that place")
+
+    def _visit(self, source: Source | None) -> None:
+        if isinstance(source, NewConstant) and source not in self.constants:
+            self.constants.append(source)
+        if not isinstance(source, DraftOutput) or source.draft in self.drafts:
+            return
+        spelled = self._spell(source.draft)
+        for index, given in enumerate(spelled.inputs):
+            if isinstance(given, ir.Value):
+                if self.proposal.lift is not None:
+                    given = spelled.inputs[index] = self._resolve(given)
+                if isinstance(given, ir.Value):
+                    self._check_reach(given, self.anchor)
+                    self.loosened[given] += 1
+            self._visit(given)
+        self.drafts[source.draft] = spelled
+
+    def _spell(self, draft: Draft) -> Spelled:
+        if self.anchor is None or self.anchor.graph is None:
+            raise BrokenProposal("a new node has no place to stand")
+        own = self.facts.layout.opsets[self.anchor.graph].get(draft.domain)
+        if own is None and draft.domain:
+            raise BrokenProposal(f"the model does not import the domain {draft.domain!r}")
+        for opset in [own or 0] if draft.domain else range(own or 1, operators.NEWEST_OPSET + 1):
+            if (spelled := spell(draft, opset, self.facts)) is not None:
+                if opset != own:
+                    self.needs_opset = max(self.needs_opset, opset)
+                return spelled
+        raise BrokenProposal(f"no opset has a {draft.op_type} with those inputs and attributes")
+
+    def readers_left(self, value: ir.Value) -> int:
+        if value in self.mapping:
+            return 0
+        return len(uses(value)) + self._times_output(value) + self.loosened.get(value, 0)
+
+    def _times_output(self, value: ir.Value) -> int:
+        if not value.is_graph_output():
+            return 0
+        shrinking = self.proposal.lift or self.proposal.prune  # only then does the count matter
+        return value.graph.outputs.count(value) if shrinking and value.graph is not None else 1
+
+    def _find_the_dead(self) -> None:
+        proposal, mapping, loosened = self.proposal, self.mapping, self.loosened
+        pending = list(mapping)
+
+        def release(values: Iterable[ir.Value | None]) -> None:
+            for value in values:
+                source = mapping.get(value, value)  # type: ignore[arg-type]
+                if isinstance(source, ir.Value):
+                    loosened[source] -= 1
+                    pending.append(source)
+
+        def kill(node: ir.Node) -> None:
+            self.dying[node] = None
+            release(operands(node))
+            for graph in subgraphs(node):
+                if graph is proposal.lift:
+                    release(graph.outputs)
+                else:
+                    self.dying_initializers += graph.initializers.values()
+                    for inner in graph:
+                        if inner not in self.dying:
+                            kill(inner)
+
+        for old, source in mapping.items():
+            if isinstance(source, ir.Value):
+                loosened[source] += len(uses(old)) + self._times_output(old)
+        for target, inputs, outputs, _ in proposal.prune:
+            is_node = isinstance(target, ir.Node)
+            release(
+                [target.inputs[i] for i in inputs]
+                if is_node
+                else [target.outputs[i] for i in outputs]
+            )
+        for part in proposal.remove:
+            if isinstance(part, ir.Value):
+                pending.append(part)
+            elif not isinstance(part, str):
+                for node in [part] if isinstance(part, ir.Node) else part:
+                    if node not in self.dying:
+                        kill(node)
+        if proposal.lift is not None and self.root is not None:
+            kill(self.root)
+        seen = set(self.dying_initializers)
+        while pending:
+            value = pending.pop()
+            maker = value.producer()
+            if maker in self.dying or self.readers_left(value) > 0:
+                continue
+            if maker is None:
+                if (
+                    value.is_initializer()
+                    and value not in seen
+                    and not self.facts.is_overridable(value)
+                ):
+                    seen.add(value)
+                    self.dying_initializers.append(value)
+            elif not any(map(self.readers_left, maker.outputs)):
+                if maker is self.root or not effects.may_have_effects(maker, self.facts):
+                    kill(maker)
+
+    @property
+    def removed(self) -> int:
+        return sum(node.op_type != "Constant" for node in self.dying)
+
+    @property
+    def added(self) -> int:
+        return sum(draft.op_type != "Constant" for draft in self.drafts)
+
+    def dying_constants(self) -> list[ir.Value]:
+        made = [
+            node.outputs[0] for node in self.dying if node.op_type == "Constant" and node.outputs
+        ]
+        return [
+            value
+            for value in made + self.dying_initializers
+            if self.facts.tensor(value) is not None
+        ]

@@ -1,0 +1,86 @@
+"""The reasons for which a sound proposal is still not made. Each gives a kept row."""
+
+import onnx_ir as ir
+
+from nbpasses.engine.forecast import Forecast
+from nbpasses.engine.proposal import Keep
+from nbpasses.engine.record import ROUNDING
+from nbpasses.engine.rule import Rule
+from nbpasses.facts.fact import size_in_bytes
+from nbpasses.facts.graphs import node_name, operands
+from nbpasses.facts.sensitivity import sensitive_values
+
+
+def bytes_saved(forecast: Forecast) -> int:
+    """In constants."""
+    freed = (forecast.facts.tensor(value) for value in forecast.dying_constants())
+    spent = sum(size_in_bytes(constant.tensor) for constant in forecast.constants)
+    return sum(size_in_bytes(tensor) for tensor in freed if tensor is not None) - spent
+
+
+def not_worth_it(forecast: Forecast, saved: int) -> Keep | None:
+    proposal = forecast.proposal
+    for node in proposal.absorbs:
+        if node not in forecast.dying:
+            why = f"the result of {node_name(node)} is needed elsewhere too"
+            return Keep("shared", why, involves=(node_name(node),))
+    if proposal.min_saving is not None and forecast.removed - forecast.added < proposal.min_saving:
+        return Keep("no-saving", "it would leave as many nodes: a part of the pattern is shared")
+    if -saved > proposal.max_growth:
+        growth = -saved - sum(map(_written_size, forecast.dying))
+        if growth > proposal.max_growth:
+            return Keep("would-grow", f"the model would grow by {growth:,} bytes")
+    return None
+
+
+def _written_size(node: ir.Node) -> int:
+    """About what a node takes in a file. Its outputs' names stay, so they do not count."""
+    names = (node.op_type, node.name, *(value.name for value in operands(node)))
+    return sum(len(name) + 2 for name in names if name)
+
+
+def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
+    """What the model or the user's options forbid."""
+    facts, options = forecast.facts, forecast.facts.options
+    dropped: list[ir.Value] = []
+    for target, inputs, outputs, _ in forecast.proposal.prune:
+        values, places = (
+            (target.outputs, outputs) if isinstance(target, ir.Node) else (target.inputs, inputs)
+        )
+        dropped += [values[index] for index in places]
+    if facts.pins:
+        pruned = [target for target, *_ in forecast.proposal.prune]
+        for part in (
+            *forecast.dying,
+            *forecast.dying_initializers,
+            *forecast.mapping,
+            *pruned,
+            *dropped,
+        ):
+            if (pin := facts.pins.get(part)) is not None:  # type: ignore[call-overload]
+                return pin
+    for value in dropped:
+        if forecast.readers_left(value) > 0:
+            return Keep("still-read", f"a node that must stay reads {value.name}")
+    if rule.safety == ROUNDING and not sensitive_values(facts).isdisjoint(forecast.mapping):
+        return Keep(
+            "decides-size", "it rounds differently, and its result decides a size or an index"
+        )
+    for draft in forecast.drafts:
+        name = f"{draft.domain}::{draft.op_type}" if draft.domain else draft.op_type
+        # Another node of a kind that goes with the change introduces nothing.
+        if name in options.avoid_ops and all(n.op_type != draft.op_type for n in forecast.dying):
+            rest = [other for other in options.avoid_ops if other != name]
+            return Keep("avoided-op", f"avoid_ops= rules out {name}", f"avoid_ops={rest!r}")
+    if options.max_constant_bytes is not None:
+        size = max((size_in_bytes(constant.tensor) for constant in forecast.constants), default=0)
+        if size > options.max_constant_bytes:
+            why = f"it needs a constant of {size:,} bytes, more than max_constant_bytes="
+            return Keep("constant-too-large", why, f"max_constant_bytes={size}")
+    if rule.safety == ROUNDING and options.exact:
+        return Keep("not-exact", "it rounds differently, which exact=True rules out", "exact=False")
+    if forecast.needs_opset:
+        ops = " and ".join(dict.fromkeys(draft.op_type for draft in forecast.drafts))
+        why = f"{ops} in this form needs opset {forecast.needs_opset}"
+        return Keep("opset-too-old", why, f"opset={forecast.needs_opset}")
+    return None

@@ -1,0 +1,44 @@
+"""The shapes that a file declares for its values, which are often stale."""
+
+import onnx_ir as ir
+
+from nbpasses.facts.dims import Atom, Expr
+from nbpasses.facts.facts import Facts
+
+
+def is_stale(declared: ir.Shape | None, value: ir.Value, facts: Facts) -> bool:
+    """Whether a shape contradicts the facts of a value, or fixes a size that the caller chooses."""
+    known = None if declared is None else facts.shape(value)
+    if declared is None or known is None:
+        return False
+    if len(declared) != len(known):
+        return True
+    return any(
+        not _chosen_by_caller(facts).isdisjoint(size.atoms()) if isinstance(size, Expr) else True
+        for claim, size in zip(declared, known, strict=True)
+        if isinstance(claim, int) and claim >= 0 and claim != size
+    )
+
+
+def _chosen_by_caller(facts: Facts) -> set[Atom]:
+    if "input atoms" not in facts.memo:
+        sizes = (size for value in facts.model.graph.inputs for size in facts.shape(value) or ())
+        atoms = {atom for size in sizes if isinstance(size, Expr) for atom in size.atoms()}
+        facts.memo["input atoms"] = atoms
+    return facts.memo["input atoms"]
+
+
+def completed(shape: ir.Shape | None, source: ir.Value, facts: Facts) -> ir.Shape | None:
+    """A declared shape, with what it leaves open filled in from another name of the same value."""
+    other = source.shape
+    if other is None or is_stale(other, source, facts):
+        return shape
+    if shape is None or len(shape) != len(other):
+        return other if shape is None else shape
+    blank = [not isinstance(dim, int) and dim.value is None for dim in shape]
+    if not any(blank):
+        return shape
+    filled = [
+        theirs if empty else ours for ours, theirs, empty in zip(shape, other, blank, strict=True)
+    ]
+    return ir.Shape(filled, denotations=[*map(shape.get_denotation, range(len(shape)))])
