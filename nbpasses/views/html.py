@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 FEW = 6  # rows up to which each has a line of its own
 OPEN_ROWS = 8  # lines of a table that show without a click
-MOST_ROWS = 60
+MOST_ROWS = 40
 EXAMPLES = 5  # of each rule or reason
 NAME_WIDTH = 36
 WHOLE = 10**9

@@ -56,7 +56,7 @@ def _load_fonts() -> None:
 
 
 def embed(graph: Digraph, description: str) -> Markup:
-    """The graph as an `<img>`, which an untrusted notebook keeps, with its tooltips laid over it."""
+    """The graph as an `<img>`, which an untrusted notebook keeps, with tooltips laid over it."""
     svg = ElementTree.fromstring(graph.pipe(format="svg"))
     width, height = map(float, svg.attrib["viewBox"].split()[2:])
     data = base64.b64encode(_compact(svg)).decode()

@@ -11,6 +11,7 @@ from pathlib import Path
 from markupsafe import Markup, escape
 
 from nbpasses.errors import OptionError
+from nbpasses.io.atomic import Transaction
 from nbpasses.views.words import printable, shorten
 
 GREEN, RED, AMBER, BLUE, GREY = "#2a9147", "#d9453d", "#b7791f", "#3b7ddd", "#787f87"
@@ -117,6 +118,7 @@ def page(title: str, body: Markup) -> str:
 
 def write_page(path: str | os.PathLike[str], document: str) -> None:
     try:
-        Path(path).expanduser().write_bytes(document.encode())
+        with Transaction(Path(path).expanduser()) as transaction:
+            transaction.commit([document.encode()])
     except OSError as error:
-        raise OptionError(f"Cannot write {os.fspath(path)!r}: {error.strerror}.") from None
+        raise OptionError(f"{os.fspath(path)!r} cannot be written: {error.strerror}.") from None

@@ -94,13 +94,19 @@ def _draw_side(panel: Digraph, side: Side, ids: Iterator[str], across: bool) -> 
                 cluster.attr(label=f"<{_escape(shorten(scope, 36))}>", style="dashed")
             for box in same:
                 cluster.node(names[box], **_box(box))
-    labelled = set()
-    for arrow in side.arrows:
-        key = arrow.tail, arrow.value.name
-        panel.edge(
-            names[arrow.tail], names[arrow.head], **_arrow(arrow, key not in labelled, across)
-        )
-        labelled.add(key)
+    for arrow, text in zip(side.arrows, _types(side.arrows), strict=True):
+        panel.edge(names[arrow.tail], names[arrow.head], **_arrow(arrow, text, across))
+
+
+def _types(arrows: Sequence[Arrow]) -> Iterator[str]:
+    """Each arrow's type, unless a sibling said it, or it only runs on through removed nodes."""
+    said = set()
+    entering = {(arrow.head, labels.type_of(arrow.value)) for arrow in arrows}
+    for arrow in arrows:
+        key = arrow.tail, labels.type_of(arrow.value)
+        runs_on = key in entering and arrow.tail.role == arrow.head.role
+        yield "" if key in said or runs_on else shorten(labels.type_of(arrow.value, 9), 40)
+        said.add(key)
 
 
 def _box(box: Box) -> dict[str, str]:
@@ -132,12 +138,12 @@ def _box(box: Box) -> dict[str, str]:
     return attributes
 
 
-def _arrow(arrow: Arrow, labelled: bool, across: bool) -> dict[str, str]:
+def _arrow(arrow: Arrow, text: str, across: bool) -> dict[str, str]:
     look = LOOKS[arrow.role]
     attributes = {"color": look.colour, "style": look.style, "penwidth": min(look.pen, "1.5")}
     if arrow.role == "rewired":
         attributes["arrowhead"] = "normalnormal"
-    if labelled and (text := shorten(labels.type_of(arrow.value, 9), 40)):
+    if text:
         element, bracket, sizes = _escape(text).partition("[")
         gap = "<br/>" if across and element and bracket else ""
         attributes["label"] = f"< {element}{gap}{bracket}{sizes} >"
@@ -150,9 +156,9 @@ def _escape(text: str) -> str:
 
 
 def _tooltip(lines: Iterable[str]) -> str:
-    """Graphviz decodes a tooltip's entities once, and copies what is left into the SVG."""
-    text = "\n".join(map(shorten, lines))
-    return re.sub(r'[&<>"\\\n]', lambda found: f"&amp;#{ord(found[0])};", text)
+    """Graphviz decodes a tooltip's entities, and after that its backslashes."""
+    text = "\n".join(map(shorten, lines)).replace("\\", "\\\\")
+    return re.sub(r'[&<>"\\\n]', lambda found: f"&#{ord(found[0])};", text)
 
 
 def describe(patch: Patch) -> str:

@@ -11,6 +11,7 @@ from nbpasses.views import labels
 from nbpasses.views.words import tally
 
 MOST_NODES = 12  # of one role on one side
+SAMPLE = 5  # the nodes that stand for more than that
 MOST_OTHERS = 3  # readers, rewired values and lone constants on one side
 MOST_PORTS = 5  # inputs or outputs of one node
 
@@ -46,8 +47,9 @@ class Side:
         self._listed: set[str] = set()  # constants that are a line in their reader's box
 
         nodes = patch.added if after else patch.removed
-        edited = [(node, self._node(node, self._role)) for node in nodes[:MOST_NODES]]
-        for pair in patch.changed[:MOST_NODES]:
+        shown, pairs = _how_many(nodes), _how_many(patch.changed)
+        edited = [(node, self._node(node, self._role)) for node in nodes[:shown]]
+        for pair in patch.changed[:pairs]:
             edited.append((pair[after], self._node(pair[after], "changed", pair[not after])))
         for node, box in edited:
             self._feed(node, box)
@@ -61,8 +63,8 @@ class Side:
                 if value.is_output:
                     self._output(box, value, value.name, "context")
 
-        self._note(f"more {self._role}", [node.op for node in nodes[MOST_NODES:]])
-        self._note("more changed", [pair[after].op for pair in patch.changed[MOST_NODES:]])
+        self._note(f"more {self._role}", [node.op for node in nodes[shown:]])
+        self._note("more changed", [pair[after].op for pair in patch.changed[pairs:]])
         if len(lone) > MOST_OTHERS and len(nodes) <= MOST_NODES:
             self._add(Box("note", f"{len(lone) - MOST_OTHERS:,} more constants {self._role}"))
 
@@ -171,6 +173,10 @@ class Side:
     def _note(self, what: str, ops: list[str]) -> None:
         if ops:
             self._add(Box("note", f"{len(ops):,} {what}", lines=tally(ops).split(", ")))
+
+
+def _how_many(nodes: Sequence[object]) -> int:
+    return len(nodes) if len(nodes) <= MOST_NODES else SAMPLE
 
 
 def _is_stored(value: ValueSketch) -> bool:

@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import onnx
 
+from nbpasses.engine.plan import Plan
 from nbpasses.engine.record import Change, Kept, NodeSketch
+from nbpasses.engine.rule import Rule, members
 from nbpasses.errors import OptionError, suggestion
-from nbpasses.io import Snapshot
+from nbpasses.io import Snapshot, protos
+from nbpasses.io.protos import Body
 from nbpasses.views import cards
 from nbpasses.views import markup as m
 from nbpasses.views.words import count, place, printable, shorten
@@ -66,6 +69,7 @@ class Entry(NamedTuple):
     kind: str  # "a Relu node", "an initializer", ...
     node: str  # the name under which the record knows it, or its producer
     owners: tuple[str, ...]  # the nodes and the function that it lies inside
+    op: str = ""
 
 
 def why(run: Run, name: str) -> Answer:
@@ -84,10 +88,7 @@ def why(run: Run, name: str) -> Answer:
     kept += [r for r in run.kept if r.node not in names and not names.isdisjoint(r.involves)]
     verdict = _verdict(before, after, len(steps))
     if after and not kept:
-        verdict += " No other rule came near it." if steps else " No rule came near it."
-        options, decisions = run.plan.options, run.plan.decisions
-        if options.only is not None or options.skip or decisions.rejected or decisions.accepted:
-            verdict += " Some rules or changes were switched off."
+        verdict += _no_near_miss(run.plan, after[0].op)
     return Answer(name, verdict, tuple(steps), tuple(kept))
 
 
@@ -105,6 +106,19 @@ def _verdict(before: list[Entry], after: list[Entry], steps: int) -> str:
     if steps:
         return f"is still {after[0].kind}, after {count(steps, 'change')}."
     return f"is {after[0].kind}, and stays as it was."
+
+
+def _no_near_miss(plan: Plan, op: str) -> str:
+    """Why no rule has anything more to say."""
+    options = plan.options
+    ran, left_out = [], []
+    for rule in members(plan.stages):
+        if isinstance(rule, Rule) and op in rule.roots:
+            names = {rule.name, rule.pass_name}
+            asked = options.only is None or not names.isdisjoint(options.only)
+            (ran if asked and names.isdisjoint(options.skip) else left_out).append(rule.name)
+    said = f" It does not fit the pattern of {', '.join(ran)}." if ran else " No rule came near it."
+    return said + (f" only= or skip= left out {', '.join(left_out)}." if left_out else "")
 
 
 def _steps(run: Run, name: str, before: list[Entry]) -> Iterator[tuple[str, Change]]:
@@ -163,14 +177,11 @@ def _find(model: Snapshot, name: str) -> list[Entry]:
             found.append(Entry("a function", owners[0], ()))
         for node in body.node:
             if node.name == name or name in node.output:
-                op = shorten(node.op_type)
+                op = shorten(_op(node))
                 kind = f"{'an' if op[:1] in 'AEIO' else 'a'} {op} node"
                 kind = kind if _name(node) == name else f"the output of {kind}"
-                found.append(Entry(kind, _name(node), owners))
+                found.append(Entry(kind, _name(node), owners, _op(node)))
     return found if name else []
-
-
-Body = onnx.GraphProto | onnx.FunctionProto
 
 
 def _bodies(model: onnx.ModelProto) -> Iterator[tuple[Body, tuple[str, ...]]]:
@@ -182,7 +193,7 @@ def _bodies(model: onnx.ModelProto) -> Iterator[tuple[Body, tuple[str, ...]]]:
         for node in body.node:
             for attribute in node.attribute:
                 if attribute.type in (attribute.GRAPH, attribute.GRAPHS):
-                    graphs = attribute.graphs or [attribute.g]
+                    graphs = protos.graphs_in(attribute)
                     pending += ((graph, (*owners, _name(node))) for graph in graphs)
 
 
@@ -192,6 +203,10 @@ def _inputs(body: Body) -> list[str]:
 
 def _name(node: onnx.NodeProto) -> str:
     return node.name or next(filter(None, node.output), "")
+
+
+def _op(node: onnx.NodeProto) -> str:
+    return "::".join(filter(None, (protos.canonical(node.domain), node.op_type)))
 
 
 def _suggest(run: Run, name: str) -> str:
