@@ -1,0 +1,125 @@
+"""Look inside two models: check every rewritten region, along every branch."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from nbpasses.compare.verify import pairing
+from nbpasses.compare.verify.branches import shared_paths
+from nbpasses.compare.verify.evidence import Row, Trial
+from nbpasses.compare.verify.local import ZEROED, Finding, check_regions
+from nbpasses.compare.verify.model import FLOATS, Model
+from nbpasses.compare.verify.regions import Alignment, Region
+from nbpasses.compare.verify.runtime import Failure
+from nbpasses.compare.verify.settings import Settings
+
+_GROSS = 1e-2  # values that were never meant to be equal differ by more
+_STEPS = (0, 8)  # how far downstream a gross difference may vanish, on each further look
+
+
+@dataclasses.dataclass(frozen=True)
+class Kinship:
+    """What is known of how the second model came from the first."""
+
+    certain: bool = False  # values of the same name are equal, unless something is wrong
+    rounded: set[str] | None = None  # all that may differ by rounding; None if anything may
+
+
+@dataclasses.dataclass
+class Inspection:
+    """The findings on all regions of two models."""
+
+    a: Model
+    b: Model
+    kinship: Kinship
+    settings: Settings
+    findings: dict[str, Finding] = dataclasses.field(default_factory=dict)
+    edited: Row | None = None
+
+    def run(self, trials: Sequence[Trial]) -> Inspection:
+        """Fill `findings`. Raises Failure if the models cannot be taken apart."""
+        a, b = self.a, self.b
+        match = pairing.by_name if self.kinship.certain else pairing.by_structure
+        whole = Alignment(a, b, match(a, b))
+        if not any("If" in region.ops for region in whole.regions(set())):
+            self._look(whole, list(trials))
+            return self
+        conditions = {name: name for name in (*b.inputs, *pairing.by_name(a, b))} | whole.pairs
+        for x, y, members, forced in shared_paths(a, b, trials, self.settings, conditions):
+            try:
+                self._look(Alignment(x, y, match(x, y)), members)
+            except Failure:
+                if not forced:
+                    raise
+        return self
+
+    def _look(self, alignment: Alignment, trials: list[Trial]) -> None:
+        a, b = alignment.a, alignment.b
+        try:
+            findings = self._check(alignment, trials, set())
+        except Failure:  # a region was fed a value that only seemed to be its own
+            wrong = pairing.misshapen(alignment, trials, self.settings)
+            try:
+                alignment = self._without(alignment, pairing.beyond(b, wrong, set(), 0))
+                findings = self._check(alignment, trials, set())
+            except Failure:
+                alignment = Alignment(a, b, {})
+                findings = self._check(alignment, trials, set())
+        if not self.kinship.certain:
+            findings = self._second_look(alignment, findings, trials) or findings
+        for finding in findings:
+            known = self.findings.setdefault(finding.region.name, Finding(finding.region))
+            known.checks += finding.checks
+            known.seen |= finding.seen
+        if all(finding.worst.passed for finding in findings):
+            self.edited = self.edited or pairing.edited_weight(alignment)
+
+    def _without(self, alignment: Alignment, twins: set[str]) -> Alignment:
+        pairs = {twin: name for twin, name in alignment.pairs.items() if twin not in twins}
+        return Alignment(alignment.a, alignment.b, pairs)
+
+    def _check(self, alignment: Alignment, trials: list[Trial], marks: set[str]) -> list[Finding]:
+        rounded = self.kinship.rounded
+
+        def is_exact(region: Region) -> bool:
+            # onnxruntime computes float16 in float32, and rounds only where it has to.
+            return rounded is not None and not region.marked and not region.half
+
+        regions = alignment.regions(rounded or marks)
+        return check_regions(alignment, regions, trials, self.settings, is_exact)
+
+    def _second_look(
+        self, alignment: Alignment, findings: list[Finding], trials: list[Trial]
+    ) -> list[Finding] | None:
+        """The findings with wider regions, if every gross difference vanishes within them.
+
+        A scale or a transpose that moved leaves different values behind it, and no fault.
+        """
+        a, b, marks = alignment.a, alignment.b, set[str]()
+        for steps in _STEPS:
+            failed = [finding for finding in findings if not finding.worst.passed]
+            gross = {
+                finding.region.twin
+                for finding in failed
+                if finding.worst.error.relative > _GROSS and finding.worst.label != ZEROED
+            }.difference(b.outputs)
+            if not gross:
+                return None
+            marks |= gross
+            dropped = pairing.beyond(b, gross, {f.region.twin for f in failed}, steps)
+            alignment = self._without(alignment, dropped)
+            try:
+                findings = self._check(alignment, trials, marks)
+            except Failure:
+                return None
+            if all(finding.worst.passed for finding in findings):
+                # A noisy or saturated value would agree whatever came before it.
+                telling = (
+                    finding.worst.error.relative < _GROSS / 10
+                    and len(finding.seen) > (2 if a.dtype(finding.region.name) in FLOATS else 1)
+                    for finding in findings
+                    if finding.region.marked
+                )
+                return findings if all(telling) else None
+        return None
