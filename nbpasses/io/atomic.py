@@ -10,7 +10,7 @@ from typing import Self
 
 from nbpasses.io.blobs import Blob, Bytes
 
-_BUFFER = 1 << 18
+_BUFFER = 1 << 16
 
 
 class Transaction:
@@ -42,32 +42,31 @@ class Transaction:
 
     def add(self, names: Iterable[str], content: Iterable[Bytes | Blob]) -> str:
         """Write a file beside the target under the first of `names` that is free."""
-        written = self._write(content)
         for name in names:
-            path = self._target.with_name(name)
             with contextlib.suppress(FileExistsError):
-                path.touch(exist_ok=False)
-                break
-        self._created.append(path)
-        # Renaming over a file makes some file systems write out all the data first.
-        path.unlink()
-        written.rename(path)
-        return name
+                self._write(self._target.with_name(name), content)
+                return name
+        raise OSError(errno.EEXIST, "no name is free")
 
     def commit(self, content: Iterable[Bytes | Blob]) -> None:
         """Replace the target."""
-        self._finished = self._write(content)
-        self._finished.replace(self._target)
+        draft = self._target.with_name(f"{self._target.name[:32]}.{os.urandom(4).hex()}.partial")
+        self._write(draft, content)
+        self._finished = draft
+        draft.replace(self._target)
 
-    def _write(self, content: Iterable[Bytes | Blob]) -> Path:
-        path = self._target.with_name(f".nbpasses-{os.urandom(6).hex()}.tmp")
-        self._created.append(path)
+    def _write(self, path: Path, content: Iterable[Bytes | Blob]) -> None:
+        # Windows reports a folder of this name as a lack of permission.
+        if os.path.lexists(path):
+            raise FileExistsError(errno.EEXIST, "a file is in the way")
         with open(path, "xb", buffering=_BUFFER, opener=self._open) as file:
+            self._created.append(path)
             for piece in content:
                 file.writelines(piece.chunks() if isinstance(piece, Blob) else (piece,))
         if self._mode is not None:
-            path.chmod(self._mode)
-        return path
+            # Some file systems have no permissions to set.
+            with contextlib.suppress(OSError):
+                path.chmod(self._mode)
 
     def _open(self, path: str, flags: int) -> int:
         # The weights of a private model are never readable by others, not even for a moment.

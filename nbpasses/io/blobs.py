@@ -19,7 +19,7 @@ from nbpasses.errors import SourceChangedError
 
 Bytes = bytes | memoryview
 
-CHUNK = 1 << 20
+CHUNK = 1 << 18  # small enough to stay in the processor's cache between a read and a write
 # Random, so that no model can spell a key. The checker takes "#" for data that is in memory.
 KEY_PREFIX = f"#{os.urandom(8).hex()}-"
 _SAMPLE = 64

@@ -1,19 +1,18 @@
-"""The one walk that checks a skeleton, sorts its nodes and turns its large tensors into stubs."""
+"""The one walk that checks a skeleton, sorts its nodes and takes in its tensors."""
 
 import graphlib
 import heapq
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import onnx
 
 from nbpasses.errors import ModelError
-from nbpasses.io import protos
-from nbpasses.io.blobs import Blob, Memory
+from nbpasses.io import protos, utf8
+from nbpasses.io.blobs import Blob
 from nbpasses.io.external import Folder
+from nbpasses.io.intake import Intake
 from nbpasses.io.limits import MAX_CALL_DEPTH, MAX_NESTING, TOO_DEEP
-from nbpasses.io.tensors import BITS, DTYPES, EXTERNAL, LARGE, STRING, byte_size, fill, make_stub
 
 Operator = tuple[str, str, str]  # domain, name, overload
 
@@ -34,7 +33,9 @@ def check(model: onnx.ModelProto, weights: dict[str, Blob], folder: Folder | Non
         raise ModelError("The model has no graph.")
     if model.ir_version > onnx.IR_VERSION:
         _check_known_fields(model)
-    checker = _Checker(model, weights, folder)
+    utf8.repair(model, protos.serialized(model))
+    intake = Intake(weights, folder)
+    checker = _Checker(model, intake)
     checker.root(model.graph, "the graph")
     if checker.standard and "" not in protos.opsets(model.opset_import):
         raise ModelError("The model uses standard operators but imports no opset for them.")
@@ -46,7 +47,7 @@ def check(model: onnx.ModelProto, weights: dict[str, Blob], folder: Folder | Non
     _check_calls(calls)
     mutable = checker.training(model)
     return Survey(
-        checker.node_count, frozenset(checker.reserved | mutable), mutable, checker.external
+        checker.node_count, frozenset(checker.reserved | mutable), mutable, intake.external
     )
 
 
@@ -97,15 +98,11 @@ def _twice(name: str) -> ModelError:
 
 
 class _Checker:
-    def __init__(
-        self, model: onnx.ModelProto, weights: dict[str, Blob], folder: Folder | None
-    ) -> None:
+    def __init__(self, model: onnx.ModelProto, intake: Intake) -> None:
         self.node_count = 0
         self.reserved: set[str] = set()
-        self.external = False
         self.standard = False
-        self._weights = weights
-        self._folder = folder
+        self._intake = intake
         self._functions = {_operator(function) for function in model.functions}
         self._calls: dict[Operator, None] = {}
 
@@ -167,9 +164,8 @@ class _Checker:
         _define((tensor.name for tensor in graph.initializer), initializers)
         _define((sparse.values.name for sparse in graph.sparse_initializer), initializers)
         defined |= initializers
-        for tensor in graph.initializer:
-            self._tensor(tensor)
-        self._whole(protos.parts(graph.sparse_initializer))
+        self._intake.take(graph.initializer)
+        self._intake.take_whole(protos.parts(graph.sparse_initializer))
         for annotation in graph.quantization_annotation:
             self.reserved.add(annotation.tensor_name)
             self.reserved.update(entry.value for entry in annotation.quant_parameter_tensor_names)
@@ -204,14 +200,10 @@ class _Checker:
         self, attribute: onnx.AttributeProto, scopes: list[set[str]]
     ) -> dict[str, onnx.NodeProto]:
         captured: dict[str, onnx.NodeProto] = {}
-        if attribute.ref_attr_name:
+        if tensors := protos.tensors_in(attribute):
+            self._intake.take(tensors)
             return captured
-        if attribute.type == onnx.AttributeProto.TENSOR:
-            self._tensor(attribute.t)
-            return captured
-        for tensor in attribute.tensors:
-            self._tensor(tensor)
-        self._whole(protos.parts(protos.sparse_in(attribute)))
+        self._intake.take_whole(protos.parts(protos.sparse_in(attribute)))
         for graph in protos.graphs_in(attribute):
             captured |= self._body(graph, scopes)
         return captured
@@ -219,7 +211,7 @@ class _Checker:
     def training(self, model: onnx.ModelProto) -> frozenset[str]:
         """Reserve every name that training mentions, and return those that it assigns to."""
         graphs = protos.training_graphs(model)
-        self._whole(protos.tensors(graphs, sparse=True))
+        self._intake.take_whole(protos.tensors(graphs, sparse=True))
         for graph in protos.bodies(graphs):
             assert isinstance(graph, onnx.GraphProto)
             named = (*graph.input, *graph.output, *graph.initializer)
@@ -239,76 +231,6 @@ class _Checker:
             entry.key
             for info in model.training_info
             for entry in (*info.initialization_binding, *info.update_binding)
-        )
-
-    def _whole(self, tensors: Iterable[onnx.TensorProto]) -> None:
-        """Check tensors for which no stub may stand, and read in their external data."""
-        for tensor in tensors:
-            self._tensor(tensor, stub_from=math.inf)
-
-    def _tensor(self, tensor: onnx.TensorProto, stub_from: float = LARGE) -> None:
-        dtype, dims = tensor.data_type, tensor.dims[:]
-        if dtype not in DTYPES:
-            raise ModelError(f"The tensor {tensor.name!r} has the unknown element type {dtype}.")
-        if dims and min(dims) < 0:
-            raise ModelError(f"The tensor {tensor.name!r} has a negative size in its shape {dims}.")
-        blob: Blob
-        if tensor.data_location == EXTERNAL:
-            if dtype == STRING:
-                raise ModelError(f"The string tensor {tensor.name!r} cannot be raw data.")
-            blob = self._referenced(tensor, byte_size(dtype, dims))
-        elif dtype != STRING and tensor.HasField("raw_data"):
-            raw = tensor.raw_data
-            _check_length(tensor, len(raw), byte_size(dtype, dims), "bytes")
-            if len(raw) < stub_from:
-                return
-            blob = Memory(raw)
-        else:
-            _check_elements(tensor, dims)
-            return
-        if blob.nbytes < stub_from:
-            fill(tensor, blob)
-        elif blob.key not in self._weights:
-            tensor.ClearField("raw_data")
-            tensor.ClearField("external_data")
-            make_stub(tensor, blob, self._weights)
-
-    def _referenced(self, tensor: onnx.TensorProto, nbytes: int) -> Blob:
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        location = entries.get("location", "")
-        if location in self._weights:
-            _check_length(tensor, self._weights[location].nbytes, nbytes, "bytes")
-            return self._weights[location]
-        if self._folder is None:
-            raise ModelError(
-                f"The tensor {tensor.name!r} is in the external file {location!r}, but the model "
-                "has no folder; give its path, or load it with its data."
-            )
-        try:
-            offset, length = int(entries.get("offset", 0)), int(entries.get("length", nbytes))
-        except ValueError:
-            raise ModelError(
-                f"The external offset or length of the tensor {tensor.name!r} is not a number."
-            ) from None
-        _check_length(tensor, length or nbytes, nbytes, "bytes")
-        self.external = True
-        return self._folder.find(tensor.name, location, offset, nbytes)
-
-
-def _check_elements(tensor: onnx.TensorProto, dims: list[int]) -> None:
-    dtype = tensor.data_type
-    needed = byte_size(dtype, dims) if BITS.get(dtype) in (2, 4) else math.prod(dims)
-    if dtype in (onnx.TensorProto.COMPLEX64, onnx.TensorProto.COMPLEX128):
-        needed *= 2
-    field = onnx.helper.tensor_dtype_to_field(dtype)
-    _check_length(tensor, len(getattr(tensor, field)), needed, "values")
-
-
-def _check_length(tensor: onnx.TensorProto, found: int, needed: int, unit: str) -> None:
-    if found != needed:
-        raise ModelError(
-            f"The tensor {tensor.name!r} holds {found:,} {unit}, "
-            f"but its type and shape need {needed:,}."
         )
 
 

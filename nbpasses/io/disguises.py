@@ -6,6 +6,9 @@ import onnx_ir as ir
 ORIGIN = "nbpasses.origin"
 """In the `meta` of a graph: the GraphProto or FunctionProto that it was read from."""
 
+WORKING_COPY = "nbpasses.working_copy"
+"""In the `meta` of a model that only the engine edits, and keeps valid."""
+
 SPARSE = "nbpasses.sparse"
 """In the `meta` of an initializer that has no `const_value`: its SparseTensorProto."""
 

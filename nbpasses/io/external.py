@@ -1,6 +1,7 @@
 """Finding a model's external data, and nothing outside the model's own folder."""
 
 import os
+import re
 import stat
 from pathlib import Path, PureWindowsPath
 
@@ -9,6 +10,7 @@ from nbpasses.io.blobs import FileRange, SourceFile
 
 _LFS_POINTER = b"version https://git-lfs"
 _LONGEST_LFS_POINTER = 1024
+_SHARED_BLOB = re.compile("[0-9a-f]{64}")
 
 
 def open_source(path: Path, what: str) -> SourceFile:
@@ -78,6 +80,13 @@ class Folder:
         return source
 
     def _is_cached_blob(self, path: Path) -> bool:
-        """The Hugging Face cache links REPO/snapshots/REVISION/... to REPO/blobs/HASH."""
-        snapshots = path.parent.with_name("snapshots") if path.parent.name == "blobs" else None
-        return snapshots in self._path.parents
+        """Whether a link leads where the Hugging Face cache keeps this folder's files.
+
+        It links CACHE/REPO/snapshots/REVISION/... to CACHE/REPO/blobs/HASH, which can in turn
+        link to a file that repositories share, CACHE/blobs/HA/HASH.
+        """
+        repos = [folder.parent for folder in self._path.parents if folder.name == "snapshots"]
+        stores = [repo / "blobs" for repo in repos]
+        if _SHARED_BLOB.fullmatch(path.name):
+            stores += [repo.parent / "blobs" / path.name[:2] for repo in repos]
+        return path.parent in stores

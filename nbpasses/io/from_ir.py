@@ -18,13 +18,19 @@ Kind = ir.AttributeType
 
 
 class Writer:
-    """Writes one model. `origin` is the skeleton that it was read from, if there is one."""
+    """Writes one model, which was read from the skeleton `origin`, with some values `renamed`.
 
-    def __init__(self, origin: onnx.ModelProto | None, *, annotated: bool = True) -> None:
+    Unless it is `annotated`, no time is spent on looking for quantization annotations.
+    """
+
+    def __init__(
+        self, origin: onnx.ModelProto, renamed: Mapping[ir.Value, str], *, annotated: bool = True
+    ) -> None:
         self.weights: dict[str, Blob] = {}
         self.node_count = 0
         self.external = False
-        self._origin = origin or onnx.ModelProto()
+        self._origin = origin
+        self._renamed = renamed
         self._annotated = annotated
         self._long_domain = any(entry.domain == "ai.onnx" for entry in self._origin.opset_import)
         self._depth = 0
@@ -76,7 +82,7 @@ class Writer:
             self._info(proto.output.add(), value)
         inner = []
         for name, value in graph.initializers.items():
-            self._initializer(proto, name, value)
+            self._initializer(proto, self._name(value), value)
             # An initializer's type is in the tensor, and needs no entry of its own.
             if name in declared or value.doc_string or value.metadata_props:
                 inner.append(value)
@@ -85,13 +91,12 @@ class Writer:
         self._depth -= 1
         interface = {*graph.inputs, *graph.outputs}
         self._infos(proto, (value for value in inner if value not in interface))
-        if declared:
-            _keep_unchanged_interface(proto, origin, declared)
+        _keep_second_declarations(proto, origin, declared)
         if self._annotated:
             values = dict.fromkeys((*graph.inputs, *graph.initializers.values(), *inner))
             for value in values:
                 if parameters := value.meta.get(QUANTIZATION):
-                    annotation = proto.quantization_annotation.add(tensor_name=value.name)
+                    annotation = proto.quantization_annotation.add(tensor_name=self._name(value))
                     _entries(annotation.quant_parameter_tensor_names, parameters)
 
     def _initializer(self, proto: onnx.GraphProto, name: str, value: ir.Value) -> None:
@@ -110,8 +115,8 @@ class Writer:
         _notes(proto, function)
         origin = function.graph.meta.get(ORIGIN)
         _opsets(proto, function.opset_imports, getattr(origin, "opset_import", ()))
-        proto.input.extend(value.name or "" for value in function.inputs)
-        proto.output.extend(value.name or "" for value in function.outputs)
+        proto.input.extend(map(self._name, function.inputs))
+        proto.output.extend(map(self._name, function.outputs))
         for attribute in function.attributes.values():
             if attribute.value is None:
                 proto.attribute.append(attribute.name)
@@ -130,8 +135,8 @@ class Writer:
             produced += outputs
             proto = add(
                 op_type=op_type,
-                input=["" if value is None else value.name for value in node.inputs],
-                output=[value.name for value in outputs],
+                input=list(map(self._name, node.inputs)),
+                output=list(map(self._name, outputs)),
             )
             if name := node.name:
                 proto.name = name
@@ -151,6 +156,9 @@ class Writer:
                 )
             self.node_count += bool(domain) or op_type != "Constant"
         return produced
+
+    def _name(self, value: ir.Value | None) -> str:
+        return "" if value is None else self._renamed.get(value) or value.name or ""
 
     def _attribute(self, container: Any, attribute: ir.Attr) -> None:
         kind, value = attribute.type, attribute.value
@@ -197,6 +205,12 @@ class Writer:
         elif type(blob := self._blob(tensor)) is tensors.Inline:
             # Its own encoding may be smaller than raw data.
             proto.CopyFrom(blob.proto)
+            if blob.proto.dims[:] == list(tensors.dims_of(tensor)) and not _has_notes(
+                tensor, proto
+            ):
+                if proto.name != (name or ""):
+                    proto.name = name or ""
+                return
             for field in ("dims", "name", "doc_string", "metadata_props"):
                 proto.ClearField(field)
         elif blob.nbytes < tensors.LARGE:
@@ -221,9 +235,7 @@ class Writer:
             location, offset = os.fspath(tensor.location), tensor.offset or 0
             return self._folders[base].find(tensor.name, location, offset, tensor.nbytes)
         if isinstance(tensor, ir.serde.TensorProtoTensor) and not tensor.raw.HasField("raw_data"):
-            packed = tensor.raw.float_data or tensor.raw.double_data
-            if not packed or tensor.nbytes < tensors.LARGE:
-                return tensors.Inline(tensor.raw, tensor.nbytes)
+            return tensors.Inline(tensor.raw, tensor.nbytes)
         return tensors.blob_of(tensor)
 
     def _infos(self, body: protos.Body, values: Iterable[ir.Value]) -> None:
@@ -232,7 +244,7 @@ class Writer:
                 self._info(body.value_info.add(), value)
 
     def _info(self, proto: onnx.ValueInfoProto, value: ir.Value) -> None:
-        proto.name = value.name or ""
+        proto.name = self._name(value)
         self._type(proto.type, value.type, value.shape)
         _notes(proto, value)
 
@@ -246,7 +258,8 @@ class Writer:
             return
         if type(kind) is ir.TensorType and kind.denotation is None:
             # Values of the same declared shape share one object.
-            if (known := self._types.setdefault((kind.dtype, id(shape)), proto)) is not proto:
+            known = self._types.setdefault((kind.dtype, id(shape)), proto)
+            if known is not proto:
                 proto.CopyFrom(known)
                 return
         ir.serde.serialize_type_into(proto, kind)
@@ -254,15 +267,20 @@ class Writer:
             ir.serde.serialize_shape_into(proto, shape)
 
 
-def _keep_unchanged_interface(
+def _keep_second_declarations(
     proto: onnx.GraphProto, origin: onnx.GraphProto, declared: Mapping[str, onnx.ValueInfoProto]
 ) -> None:
-    """An input or output may have a second, richer entry, which holds while the first does."""
-    before = {info.name: info for info in (*origin.input, *origin.output)}
-    after = {info.name: info for info in (*proto.input, *proto.output)}
-    for name, info in after.items():
-        if name in declared and name in before and before[name].type == info.type:
-            proto.value_info.append(declared[name])
+    """A value has one type, but an input or output can be declared again in other terms.
+
+    Those declarations hold for as long as the one that the value went by is unchanged.
+    """
+    before = {info.name: info for info in (*origin.output, *origin.input)}
+    after = {info.name: info for info in (*proto.output, *proto.input)}
+    unchanged = {name: None for name in after if before.get(name) == after[name]}
+    proto.value_info.extend(declared[name] for name in unchanged if name in declared)
+    for old, new in zip(origin.output, proto.output, strict=False):
+        if old.name == new.name and old.name in unchanged:
+            new.CopyFrom(old)
 
 
 def _opsets(
@@ -280,6 +298,12 @@ def _opsets(
     for domain, version in imports.items():
         if domain not in before:
             proto.opset_import.add(domain=domain, version=version)
+
+
+def _has_notes(first: Any, second: Any) -> bool:
+    return bool(
+        first.doc_string or first.metadata_props or second.doc_string or second.metadata_props
+    )
 
 
 def _notes(proto: Any, source: Any) -> None:

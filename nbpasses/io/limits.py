@@ -6,6 +6,9 @@ MAX_NESTING = 30
 MAX_CALL_DEPTH = 100
 """Levels of functions that call functions, as in the ONNX checker."""
 
+MAX_RANK = 64
+"""Dimensions of a stored tensor, as in numpy."""
+
 MAX_FILE_BYTES = 2**31 - 1
 """The largest message that protobuf parses, and so the largest `.onnx` file."""
 

@@ -1,5 +1,6 @@
 """From whatever the user gives to a Snapshot."""
 
+import contextlib
 import math
 import os
 from pathlib import Path
@@ -15,7 +16,8 @@ from nbpasses.io.blobs import Blob, FileRange, Memory, SourceFile
 from nbpasses.io.check import check
 from nbpasses.io.external import Folder, open_source, real_path
 from nbpasses.io.from_ir import Writer
-from nbpasses.io.limits import TOO_DEEP
+from nbpasses.io.limits import MAX_RANK, TOO_DEEP
+from nbpasses.io.names import renamings
 from nbpasses.io.snapshot import Snapshot
 from nbpasses.io.tensors import LARGE, make_stub
 
@@ -37,11 +39,9 @@ def load(model: object) -> Snapshot:
         skeleton = _read(path, weights)
         return _snapshot(skeleton, weights, Folder(path.parent), name=path.name)
     if isinstance(model, onnx.ModelProto):
-        skeleton = onnx.ModelProto()
-        _copy(model, skeleton, weights)
-        return _snapshot(skeleton, weights, was_proto=True)
+        return _snapshot(_skeleton_of(model, weights), weights, was_proto=True)
     if isinstance(inner := getattr(model, "model", model), ir.Model):
-        writer = Writer(None)
+        writer = Writer(onnx.ModelProto(), renamings(inner))
         return _snapshot(writer.model(inner), writer.weights, external=writer.external)
     raise ModelError(
         "A model is a path, an onnx.ModelProto, an onnx_ir.Model or the result of "
@@ -107,6 +107,15 @@ def _extract(source: SourceFile, weights: dict[str, Blob]) -> bytes:
         return wire.extract(stream, lambda at, n: FileRange(source, at, n), weights)
 
 
+def _skeleton_of(model: onnx.ModelProto, weights: dict[str, Blob]) -> onnx.ModelProto:
+    # Copying field by field can take neither unknown fields nor text that is not UTF-8.
+    if model.ir_version <= onnx.IR_VERSION:
+        with contextlib.suppress(UnicodeDecodeError):
+            _copy(model, skeleton := onnx.ModelProto(), weights)
+            return skeleton
+    return protos.copy_of(model)
+
+
 def _copy(source: Message, target: Any, weights: dict[str, Blob], depth: int = 0) -> None:
     """Copy a message with its large tensors apart, so that each weight is copied only once."""
     if depth > wire.MAX_DEPTH:
@@ -116,7 +125,6 @@ def _copy(source: Message, target: Any, weights: dict[str, Blob], depth: int = 0
     for field, value in source.ListFields():
         name = field.name
         if name == "raw_data" and len(value) >= LARGE:
-            target.ClearField("external_data")
             make_stub(target, Memory(value), weights)
         elif name in ("external_data", "data_location") and target.data_location:
             continue
@@ -143,5 +151,5 @@ def _may_be_large(message: Message) -> bool:
         kind = message.type
         return _may_be_large(message.t) if kind == message.TENSOR else kind in protos.HOLDERS
     if isinstance(message, onnx.TensorProto):
-        return math.prod(message.dims[:]) * _WIDEST_ELEMENT >= LARGE
+        return math.prod(message.dims[:MAX_RANK]) * _WIDEST_ELEMENT >= LARGE
     return True

@@ -1,23 +1,25 @@
 """Walks over the parts of a ModelProto."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import onnx
+from google.protobuf.message import EncodeError
 from onnx import AttributeProto
+
+from nbpasses.errors import ModelError
 
 Body = onnx.GraphProto | onnx.FunctionProto
 
-HOLDERS = frozenset(
-    {
-        AttributeProto.TENSOR,
-        AttributeProto.TENSORS,
-        AttributeProto.GRAPH,
-        AttributeProto.GRAPHS,
-        AttributeProto.SPARSE_TENSOR,
-        AttributeProto.SPARSE_TENSORS,
-    }
-)
-"""The kinds of attribute that can hold a tensor."""
+HOLDERS: dict[int, str] = {
+    AttributeProto.TENSOR: "t",
+    AttributeProto.TENSORS: "tensors",
+    AttributeProto.GRAPH: "g",
+    AttributeProto.GRAPHS: "graphs",
+    AttributeProto.SPARSE_TENSOR: "sparse_tensor",
+    AttributeProto.SPARSE_TENSORS: "sparse_tensors",
+}
+"""The kinds of attribute that can hold a tensor, each with the field that it uses."""
 
 
 def canonical(domain: str) -> str:
@@ -30,17 +32,22 @@ def opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 
 
 def graphs_in(attribute: AttributeProto) -> list[onnx.GraphProto]:
-    return [attribute.g] if attribute.HasField("g") else attribute.graphs[:]
+    return _held(attribute, "g", "graphs")
 
 
 def tensors_in(attribute: AttributeProto) -> list[onnx.TensorProto]:
-    return [attribute.t] if attribute.HasField("t") else attribute.tensors[:]
+    return _held(attribute, "t", "tensors")
 
 
 def sparse_in(attribute: AttributeProto) -> list[onnx.SparseTensorProto]:
-    if attribute.HasField("sparse_tensor"):
-        return [attribute.sparse_tensor]
-    return attribute.sparse_tensors[:]
+    return _held(attribute, "sparse_tensor", "sparse_tensors")
+
+
+def _held(attribute: Any, one: str, many: str) -> list[Any]:
+    field = HOLDERS.get(attribute.type)
+    if field not in (one, many) or attribute.ref_attr_name:
+        return []
+    return [getattr(attribute, one)] if field == one else getattr(attribute, many)[:]
 
 
 def parts(sparse: Iterable[onnx.SparseTensorProto]) -> list[onnx.TensorProto]:
@@ -78,10 +85,7 @@ def tensors(roots: Iterable[Body], *, sparse: bool = False) -> Iterator[onnx.Ten
             if sparse:
                 yield from parts(body.sparse_initializer)
         for attribute in holders(body):
-            if attribute.type == AttributeProto.TENSOR:
-                yield attribute.t
-                continue
-            yield from attribute.tensors
+            yield from tensors_in(attribute)
             yield from tensors(graphs_in(attribute), sparse=sparse)
             if sparse:
                 yield from parts(sparse_in(attribute))
@@ -98,6 +102,13 @@ def training_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
         for part in ("initialization", "algorithm")
         if info.HasField(part)
     ]
+
+
+def serialized(skeleton: onnx.ModelProto) -> bytes:
+    try:
+        return skeleton.SerializeToString()
+    except EncodeError:
+        raise ModelError("Even without its weights, the model is past the limit of 2 GB.") from None
 
 
 def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:

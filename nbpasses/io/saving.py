@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 
 import onnx
-from google.protobuf.message import DecodeError, EncodeError
+from google.protobuf.message import DecodeError
 
 from nbpasses.errors import ModelError, OptionError
 from nbpasses.io import protos, tensors, text, wire
 from nbpasses.io.atomic import Transaction
 from nbpasses.io.blobs import Blob, Memory
-from nbpasses.io.limits import MAX_FILE_BYTES
+from nbpasses.io.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES
 
 # Runtimes map tensors that start at a multiple of the page size, which on Windows is 64 KiB.
 _ALIGNMENTS = ((1 << 20, 1 << 16), (1 << 16, 1 << 12), (0, 64))
@@ -22,16 +22,9 @@ _SMALLEST_EXTERNAL = 256
 _SMALLEST_EXTERNAL_INT64 = 1 << 16
 
 
-def serialized(skeleton: onnx.ModelProto) -> bytes:
-    try:
-        return skeleton.SerializeToString()
-    except EncodeError:
-        raise ModelError("Even without its weights, the model is past the limit of 2 GB.") from None
-
-
 def pieces(skeleton: onnx.ModelProto, weights: Mapping[str, Blob]) -> list[wire.Piece]:
     """The model as one file."""
-    return wire.splice(serialized(skeleton), weights)
+    return wire.splice(protos.serialized(skeleton), weights)
 
 
 def whole(skeleton: onnx.ModelProto, weights: Mapping[str, Blob]) -> onnx.ModelProto:
@@ -53,12 +46,12 @@ def save(
 ) -> Path:
     target = Path(os.path.expanduser(path))
     data_name = _data_name(target, external_data)
-    content = None
+    content: list[wire.Piece] | None = None
     if text.is_text(target):
         if external_data:
             raise OptionError("ONNX text is one file; save to an .onnx file for external data.")
         text.check_size(wire.total_size(pieces(skeleton, weights)), "The model")
-        content = [Memory(text.spell(whole(skeleton, weights)))]
+        content = [text.spell(whole(skeleton, weights))]
     elif not (was_external if external_data is None else external_data):
         content = pieces(skeleton, weights)
         if (size := wire.total_size(content)) > MAX_FILE_BYTES:
@@ -117,7 +110,7 @@ def _write_data(
             tensor.external_data.add(key="location", value=location)
             tensor.external_data.add(key="offset", value=str(offsets[blob]))
             tensor.external_data.add(key="length", value=str(blob.nbytes))
-    return serialized(model)
+    return protos.serialized(model)
 
 
 def _take_data(
@@ -132,8 +125,7 @@ def _take_data(
         if blob.nbytes >= (_SMALLEST_EXTERNAL_INT64 if is_int64 else _SMALLEST_EXTERNAL):
             if tensor.data_location != tensors.EXTERNAL:
                 blob = Memory(blob.read())
-            for field in wire.DATA_FIELDS:
-                tensor.ClearField(field)
+            tensors.empty(tensor)
             yield tensor, blob
         elif tensor.data_location == tensors.EXTERNAL:
             tensors.fill(tensor, blob)
@@ -170,7 +162,7 @@ def _locations(path: Path) -> set[str]:
     """The external data that a file refers to, if it is a model."""
     with open(path, "rb", buffering=0) as file:
         stream = wire.Stream.of_file(file, os.fstat(file.fileno()).st_size)
-        if text.is_text(path):
+        if text.is_text(path) and stream.size <= MAX_TEXT_BYTES:
             quoted = re.findall(rb'"location"\s*:\s*"([^"]*)"', file.readall())
             return set(map(os.fsdecode, quoted))
         weights: dict[str, Blob] = {}

@@ -14,7 +14,9 @@ from nbpasses.errors import ModelError
 from nbpasses.io import saving, tensors, wire
 from nbpasses.io.blobs import Blob
 from nbpasses.io.check import check
+from nbpasses.io.disguises import WORKING_COPY
 from nbpasses.io.from_ir import Writer
+from nbpasses.io.names import renamings
 from nbpasses.io.to_ir import Reader
 
 
@@ -56,22 +58,31 @@ class Snapshot:
         A sparse initializer has no `const_value`, a sparse attribute's value is bytes, and a map
         is an opaque type.
         """
-        return Reader(self.weights).model(self.skeleton)
+        model = Reader(self.weights).model(self.skeleton)
+        model.meta[WORKING_COPY] = True
+        return model
 
     def public_ir(self) -> ir.Model:
         """A copy that onnx-ir can save whole, for users and for foreign passes."""
         reader = Reader(self.weights)
         model = reader.model(self.skeleton)
         if reader.disguised:
+            lost = " and ".join(sorted(reader.disguised))
             raise ModelError(
-                f"An onnx_ir.Model cannot hold this model's {' and '.join(sorted(reader.disguised))}"
-                "; use the report's to_proto() or save(), or give a ModelProto."
+                f"An onnx_ir.Model cannot hold this model's {lost}; "
+                "use the report's to_proto() or save(), or give a ModelProto."
             )
         return model
 
     def with_ir(self, model: ir.Model) -> "Snapshot":
-        """A snapshot of a valid, sorted working copy, which stays usable."""
-        writer = Writer(self.skeleton, annotated=bool(self.reserved))
+        """A snapshot of an edited copy, which stays usable.
+
+        A copy from `to_ir` is trusted to be valid and sorted. Any other is checked.
+        """
+        if WORKING_COPY not in model.meta:
+            writer = Writer(self.skeleton, renamings(model))
+            return self._checked(writer.model(model), writer.weights)
+        writer = Writer(self.skeleton, {}, annotated=bool(self.reserved))
         skeleton = writer.model(model)
         return dataclasses.replace(
             self, skeleton=skeleton, weights=writer.weights, node_count=writer.node_count
@@ -79,7 +90,9 @@ class Snapshot:
 
     def with_skeleton(self, skeleton: onnx.ModelProto) -> "Snapshot":
         """A snapshot of an edited copy of the skeleton, which it checks and takes over."""
-        weights = dict(self.weights)
+        return self._checked(skeleton, dict(self.weights))
+
+    def _checked(self, skeleton: onnx.ModelProto, weights: dict[str, Blob]) -> "Snapshot":
         survey = check(skeleton, weights, None)
         return dataclasses.replace(
             self,

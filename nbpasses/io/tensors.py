@@ -1,5 +1,6 @@
 """Lazy tensors, and the stubs that stand for the large ones in a skeleton."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, BinaryIO
@@ -18,6 +19,8 @@ EXTERNAL = onnx.TensorProto.EXTERNAL
 STRING = ir.DataType.STRING
 DTYPES = {int(dtype): dtype for dtype in ir.DataType if dtype != ir.DataType.UNDEFINED}
 BITS = {int(dtype): dtype.bitwidth for dtype in DTYPES.values() if dtype != STRING}
+DATA_FIELDS = [field.name for field in onnx.TensorProto.DESCRIPTOR.fields if "_data" in field.name]
+PACKED_FLOATS = ("float_data", "double_data")
 _NUMPY = {dtype: DTYPES[dtype].numpy() for dtype, bits in BITS.items() if bits >= 8}
 
 
@@ -74,7 +77,7 @@ class Tensor(ir.LazyTensor):
         self.blob = blob
         self.dims = tuple(dims)
         self._small: np.ndarray | None = None
-        super().__init__(_not_called, dtype, ir.Shape(self.dims, frozen=True))
+        super().__init__(_not_called, dtype, _frozen_shape(self.dims))
 
     @property
     def size(self) -> int:
@@ -118,6 +121,11 @@ class Tensor(ir.LazyTensor):
         return f"Tensor<{self.dtype},{self.shape}>(name={self.name!r})"
 
 
+@functools.lru_cache(maxsize=1024)
+def _frozen_shape(dims: tuple[int, ...]) -> ir.Shape:
+    return ir.Shape(dims, frozen=True)
+
+
 def _not_called() -> ir.TensorProtocol:
     raise NotImplementedError
 
@@ -135,9 +143,15 @@ def blob_of_stub(proto: onnx.TensorProto, weights: Mapping[str, Blob]) -> Blob:
 
 def fill(proto: onnx.TensorProto, blob: Blob) -> None:
     """Put the bytes into the tensor itself, in place of any reference."""
-    proto.ClearField("data_location")
-    proto.ClearField("external_data")
-    proto.raw_data = bytes(blob.read())
+    data = bytes(blob.read())
+    empty(proto)
+    proto.raw_data = data
+
+
+def empty(proto: onnx.TensorProto) -> None:
+    """Take away a tensor's data, and any reference to data."""
+    for field in (*DATA_FIELDS, "data_location"):
+        proto.ClearField(field)
 
 
 def from_proto(proto: onnx.TensorProto, weights: Mapping[str, Blob]) -> ir.TensorProtocol:

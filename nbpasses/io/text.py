@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx.parser
@@ -9,7 +10,11 @@ import onnx.printer
 from google.protobuf.message import DecodeError
 
 from nbpasses.errors import ModelError
+from nbpasses.io import protos
 from nbpasses.io.limits import MAX_TEXT_BYTES, TOO_DEEP
+
+_NOTES = ("doc_string", "metadata_props", "denotation")
+_PRINTED_RAW = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.INT64)
 
 
 def is_text(path: Path) -> bool:
@@ -27,7 +32,7 @@ def parse(text: str, what: str = "The text") -> onnx.ModelProto:
         return onnx.parser.parse_model(text)
     except DecodeError:
         raise ModelError(TOO_DEEP) from None
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+    except onnx.parser.ParseError as error:
         raise ModelError(f"{what} is not valid ONNX text{_cause(error)}.") from None
 
 
@@ -42,4 +47,36 @@ def _cause(error: Exception) -> str:
 
 
 def spell(model: onnx.ModelProto) -> bytes:
-    return onnx.printer.to_text(model).encode()
+    """The model as text, if that reads back as the same computation. Edits `model`."""
+    # The printer leaves out the raw data of some types, but never a list of elements.
+    for tensor in protos.tensors(protos.roots(model)):
+        if tensor.HasField("raw_data") and tensor.data_type not in _PRINTED_RAW:
+            _list_elements(tensor)
+    try:
+        spelled = onnx.printer.to_text(model)
+        faithful = _meaning(parse(spelled)) == _meaning(model)
+    except (ModelError, UnicodeDecodeError):
+        faithful = False
+    if not faithful:
+        raise ModelError("ONNX text cannot spell all of this model; save it as an .onnx file.")
+    check_size(len(data := f"{spelled}\n".encode()), "The model")
+    return data
+
+
+def _list_elements(tensor: onnx.TensorProto) -> None:
+    array = onnx.numpy_helper.to_array(tensor)
+    tensor.CopyFrom(onnx.helper.make_tensor(tensor.name, tensor.data_type, array.shape, array))
+
+
+def _meaning(message: Any) -> object:
+    """What a message says, whatever its encoding and its notes."""
+    if isinstance(message, onnx.TensorProto):
+        array = onnx.numpy_helper.to_array(message)
+        content = array.tolist() if array.dtype == object else array.tobytes()
+        return message.name, message.data_type, array.shape, content
+    meaning = {}
+    for field, value in message.ListFields():
+        if field.name not in _NOTES and value != "":
+            items = value if field.is_repeated else [value]
+            meaning[field.name] = list(map(_meaning if field.message_type else repr, items))
+    return meaning

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from nbpasses.errors import ModelError
 from nbpasses.io.blobs import KEY_PREFIX, Blob, Bytes
 from nbpasses.io.limits import MAX_FILE_BYTES, MAX_NESTING, TOO_DEEP
-from nbpasses.io.tensors import LARGE, make_stub
+from nbpasses.io.tensors import DATA_FIELDS, LARGE, make_stub
 
 Piece = Bytes | Blob
 Field = tuple[int, int, int, int]  # its number; where its tag starts, its body starts, and it ends
@@ -42,7 +42,6 @@ _ROUTES = {
 }
 _RAW = _number("TensorProto", "raw_data")
 _REFERENCE = {_number("TensorProto", name) for name in ("external_data", "data_location")}
-DATA_FIELDS = [field.name for field in onnx.TensorProto.DESCRIPTOR.fields if "_data" in field.name]
 _DATA = {_number("TensorProto", name) for name in DATA_FIELDS}
 # Packed floats are the same bytes as raw data.
 _RAW_LIKE = {
@@ -50,6 +49,10 @@ _RAW_LIKE = {
     _number("TensorProto", "double_data"): (onnx.TensorProto.DOUBLE, onnx.TensorProto.COMPLEX128),
 }
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
+_MODEL_TAGS = {
+    field.number << 3 | (_VARINT if field.type == field.TYPE_INT64 else _SIZED)
+    for field in onnx.ModelProto.DESCRIPTOR.fields
+}
 _LONGEST_HEADER = 20
 _WINDOW = 8192
 MAX_DEPTH = 3 * MAX_NESTING + 5  # node, attribute and graph for each level
@@ -201,6 +204,9 @@ def extract(stream: Stream, refer: Callable[[int, int], Blob], weights: dict[str
                     return [tensor.SerializeToString()]
         return [stream.take(start, end)]
 
+    # Any other file could read as millions of unknown fields before it fails.
+    if _varint(stream.take(0, 2).ljust(3, b"\0"), 0)[0] not in _MODEL_TAGS:
+        raise DecodeError
     pieces = _rewrite(stream, lambda start, end: stream.fields(start, end, LARGE), on_tensor)
     return b"".join(pieces)  # type: ignore[arg-type]
 
