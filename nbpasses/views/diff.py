@@ -14,13 +14,14 @@ from nbpasses.views import groups, picture, tables
 from nbpasses.views import markup as m
 from nbpasses.views.html import NAME_WIDTH, OPEN_ROWS, PAGE_PICTURES, WHOLE
 from nbpasses.views.text import LISTED_WHOLE
-from nbpasses.views.words import LONGEST, count, place, shorten, signed
+from nbpasses.views.words import LONGEST, count, place, shorten, signed, tally
 
 if TYPE_CHECKING:
     import graphviz
     import ipywidgets
     import pandas as pd
 
+EXAMPLES = 20  # of each kind of difference
 GRAPH_PARTS = 12
 MOST_OPERATORS = 40
 _KINDS = "removed", "added", "changed", "rewired"
@@ -87,19 +88,20 @@ class Diff:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        rows = self._rows
-        table = _table(rows[:OPEN_ROWS], NAME_WIDTH)
-        if rest := rows[OPEN_ROWS:]:
-            listed = _table(rest[:100], NAME_WIDTH), m.left_out(len(rest) - 100, "diff.table")
-            table += m.fold(m.muted(count(len(rest), "more difference")), *listed)
+        few = len(self._rows) <= OPEN_ROWS
+        table = _table(self._rows, NAME_WIDTH) if few else _overview(self._kinds)
         pictures = picture.gallery(self._groups, 3, 8, "diff.explore()")
         return str(m.root(self._headline(), self._operators(MOST_OPERATORS), table, pictures))
 
     @functools.cached_property
-    def _rows(self) -> list[Difference]:
+    def _kinds(self) -> list[list[Difference]]:
         """The rarest kinds first: one changed input must not drown among removed nodes."""
         kinds = groups.collect(self._comparison.differences, lambda row: (row.kind, row.what))
-        return [row for same in sorted(kinds, key=len) for row in same]
+        return sorted(kinds, key=len)
+
+    @functools.cached_property
+    def _rows(self) -> list[Difference]:
+        return [row for same in self._kinds for row in same]
 
     @functools.cached_property
     def _groups(self) -> list[groups.Group]:
@@ -174,3 +176,22 @@ def _table(rows: Sequence[Difference], width: int) -> Markup:
         for row in rows
     )
     return m.table(("difference", "where", "detail"), lines) if rows else m.NOTHING
+
+
+def _overview(kinds: Sequence[Sequence[Difference]]) -> Markup:
+    """One line for each kind of difference, which opens on its first rows."""
+
+    def spelled(row: Difference) -> Markup:
+        where = m.place(row.op, row.name, row.scope, NAME_WIDTH)
+        return m.tag("div", where, " ", _values(row, 2 * NAME_WIDTH))
+
+    def examples(same: Sequence[Difference]) -> Markup:
+        if len(same) == 1:
+            return spelled(same[0])
+        names = (row.op or shorten(row.name, NAME_WIDTH, start=0) for row in same)
+        summary = tally(names, 7 if same[0].op else 2)
+        more = m.left_out(len(same) - EXAMPLES, "diff.table")
+        return m.fold(shorten(summary), m.callout(m.GREY, *map(spelled, same[:EXAMPLES]), more))
+
+    lines = ((_kind(same[0]), f"{len(same):,}", examples(same)) for same in kinds)
+    return m.table(("difference", "count", "where"), lines)

@@ -58,7 +58,7 @@ class Explorer(w.VBox):
         self._landed: dict[str, tuple[Change, int]] = {}  # with the nodes left after each
         self.totals, self.python, self.status = w.HTML(), w.HTML(), w.HTML()
         self.change_switch, self.rule_switch = (
-            w.Checkbox(True, description=title, indent=False, layout={"width": "auto"})
+            w.Checkbox(True, description=title, indent=False, layout={"width": "170px"})
             for title in ("Apply this change", "Apply this rule")
         )
         self.change_switch.observe(lambda event: self._switch("id", event.new), "value")

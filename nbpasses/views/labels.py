@@ -20,7 +20,9 @@ def _type(dtype: ir.DataType | None, shape: tuple[object, ...] | None, width: in
     element = "" if dtype is None else dtype.name.lower()
     if shape is None:
         return element
-    sizes = (str(size) if isinstance(size, int) else shorten(str(size), width) for size in shape)
+    sizes = (
+        str(size) if isinstance(size, int) else shorten(str(size), width, start=1) for size in shape
+    )
     return f"{element}[{','.join(sizes)}]"
 
 

@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from nbpasses.views.markup import tag
 
-FONT = "Helvetica"
+FONT = "Arial"  # every system has it, or a font with the same widths
 _PIXELS_A_POINT = 4 / 3
 _TITLE = "{http://www.w3.org/1999/xlink}title"
 _SHAPES = {"path", "polygon", "polyline", "ellipse", "text"}
@@ -71,7 +71,7 @@ def embed(graph: Digraph, description: str) -> Markup:
 
 def _compact(svg: ElementTree.Element) -> bytes:
     """The shapes alone, in a third of the bytes, since notebooks store every picture."""
-    font = {"font-family": f"{FONT},Arial,sans-serif"}
+    font = {"font-family": f"{FONT},Helvetica,sans-serif"}
     small = ElementTree.Element(
         "svg", font, xmlns="http://www.w3.org/2000/svg", viewBox=svg.attrib["viewBox"]
     )

@@ -69,7 +69,7 @@ def code(text: str) -> Markup:
 
 def name(text: str, width: int) -> Markup:
     """A name from a model: shortened to the width, and then whole on hover."""
-    short = shorten(text, width)
+    short = shorten(text, width, start=0)  # names differ most at their end
     return tag("samp", short, title="" if short == printable(text) else shorten(text, 1000))
 
 

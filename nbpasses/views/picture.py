@@ -67,7 +67,7 @@ def draw(groups: Iterable[Group]) -> Digraph:
             "ranksep": "0.16",
             "pad": "0.02",
         },
-        node_attr={**text, "shape": "box", "margin": "0.07,0.03", "height": "0.2", "width": "0.5"},
+        node_attr={**text, "shape": "box", "margin": "0.06,0.02", "height": "0.2", "width": "0.5"},
         edge_attr={**text, "fontsize": "8", "arrowsize": "0.6"},
     )
     ids = map(str, itertools.count())
@@ -79,7 +79,7 @@ def draw(groups: Iterable[Group]) -> Digraph:
                 part.attr(label=f"<<b>{_escape(shorten(group.title, 80) + times)}</b>>")
             for title, side in [*zip(("before", "after"), sides, strict=True)][::order]:
                 with part.subgraph(name=f"cluster{next(ids)}") as panel:
-                    panel.attr(label=title, margin="6")
+                    panel.attr(label=title, margin="6", style="filled", color=m.GREY + "14")
                     _draw_side(panel, side, ids, across)
     return graph
 
@@ -91,7 +91,7 @@ def _draw_side(panel: Digraph, side: Side, ids: Iterator[str], across: bool) -> 
         scope = same[0].scope
         with panel.subgraph(name=None if scope == "main" else f"cluster{next(ids)}") as cluster:
             if scope != "main":
-                cluster.attr(label=f"<{_escape(shorten(scope, 36))}>", style="dashed")
+                cluster.attr(label=f"<{_escape(shorten(scope, 36))}>", style="dashed", color=m.GREY)
             for box in same:
                 cluster.node(names[box], **_box(box))
     for arrow, text in zip(side.arrows, _types(side.arrows), strict=True):
@@ -105,7 +105,8 @@ def _types(arrows: Sequence[Arrow]) -> Iterator[str]:
     for arrow in arrows:
         key = arrow.tail, labels.type_of(arrow.value)
         runs_on = key in entering and arrow.tail.role == arrow.head.role
-        yield "" if key in said or runs_on else shorten(labels.type_of(arrow.value, 9), 40)
+        silent = key in said or runs_on or arrow.tail.title == "constant"
+        yield "" if silent else shorten(labels.type_of(arrow.value, 9), 40)
         said.add(key)
 
 
@@ -113,18 +114,17 @@ def _box(box: Box) -> dict[str, str]:
     look = LOOKS[box.role]
     rows = [f"<b>{_escape(look.sign + shorten(box.title, WIDTH + 6))}</b>"]
     if box.name:
-        rows.append(
-            f'<font point-size="8" color="#59636e">{_escape(shorten(box.name, WIDTH))}</font>'
-        )
+        name = _escape(shorten(box.name, WIDTH, start=0))
+        rows.append(f'<font point-size="8" color="#59636e">{name}</font>')
     lines = list(box.lines)
     if len(lines) > MOST_LINES + 1:
         lines[MOST_LINES:] = [f"and {len(lines) - MOST_LINES:,} more"]
     for line in lines:
-        text = _escape(shorten(line, WIDTH + 6))
+        text = _escape(shorten(line, WIDTH + 6, start=0.6))
         text = f"<b>{text}</b>" if line in box.stressed else text
         rows.append(f'<font point-size="8">{text}</font>')
     attributes = {
-        "label": f"<{'<br/>'.join(rows)}>",
+        "label": _stacked(rows, "left"),
         "style": f"filled,{look.style}",
         "color": look.colour,
         "fillcolor": look.fill,
@@ -145,9 +145,14 @@ def _arrow(arrow: Arrow, text: str, across: bool) -> dict[str, str]:
         attributes["arrowhead"] = "normalnormal"
     if text:
         element, bracket, sizes = _escape(text).partition("[")
-        gap = "<br/>" if across and element and bracket else ""
-        attributes["label"] = f"< {element}{gap}{bracket}{sizes} >"
+        rows = [element, bracket + sizes] if across and len(text) > 14 else [_escape(text)]
+        attributes["label"] = _stacked(filter(None, rows), "center")
     return attributes
+
+
+def _stacked(rows: Iterable[str], align: str) -> str:
+    cells = "".join(f'<tr><td align="{align}">{row}</td></tr>' for row in rows)
+    return f'<<table border="0" cellspacing="1" cellpadding="0" cellborder="0">{cells}</table>>'
 
 
 def _escape(text: str) -> str:
@@ -156,8 +161,8 @@ def _escape(text: str) -> str:
 
 
 def _tooltip(lines: Iterable[str]) -> str:
-    """Graphviz decodes a tooltip's entities, and after that its backslashes."""
-    text = "\n".join(map(shorten, lines)).replace("\\", "\\\\")
+    """Graphviz decodes a tooltip's entities, and after that its backslashes twice."""
+    text = "\n".join(map(shorten, lines)).replace("\\", "\\" * 4)
     return re.sub(r'[&<>"\\\n]', lambda found: f"&#{ord(found[0])};", text)
 
 
@@ -199,6 +204,7 @@ def gallery(groups: Sequence[Group], shown: int, most: int, rest: str) -> Markup
 
 def _figure(group: Group) -> Markup:
     times = m.coloured(f" {TIMES} {group.times:,}", m.BLUE) if group.times > 1 else ""
-    title = m.tag("div", m.tag("b", shorten(group.title)), times, " ", m.muted(group.caption))
+    caption = m.muted(" · ", group.caption) if group.caption else ""
+    title = m.tag("div", m.tag("b", shorten(group.title)), times, caption)
     style = "display:inline-block;vertical-align:top;max-width:100%;margin:8px 16px 0 0"
     return m.tag("div", title, image(group.patch), style=style)

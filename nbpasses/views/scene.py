@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nbpasses.engine.record import NodeSketch, Patch, ValueSketch
 from nbpasses.views import labels
-from nbpasses.views.words import tally
+from nbpasses.views.words import count, tally
 
 MOST_NODES = 12  # of one role on one side
 SAMPLE = 5  # the nodes that stand for more than that
@@ -56,7 +56,8 @@ class Side:
         readers = self._rewire(patch, after)
         self._surround(patch, readers | {(node.scope, node.name) for node, _ in edited})
         lone = [value for value in constants if not self._shows(value)]
-        for value in lone[:MOST_OTHERS]:
+        room = 0 if self.boxes and len(lone) > 1 else MOST_OTHERS
+        for value in lone[:room]:
             self._maker(value, "main")
         for node, box in edited:
             for value in node.outputs[:MOST_PORTS]:
@@ -65,8 +66,8 @@ class Side:
 
         self._note(f"more {self._role}", [node.op for node in nodes[shown:]])
         self._note("more changed", [pair[after].op for pair in patch.changed[pairs:]])
-        if len(lone) > MOST_OTHERS and len(nodes) <= MOST_NODES:
-            self._add(Box("note", f"{len(lone) - MOST_OTHERS:,} more constants {self._role}"))
+        if lone[room:] and shown == len(nodes):
+            self._add(Box("note", f"{count(len(lone) - room, 'more constant')} {self._role}"))
 
     @property
     def depth(self) -> int:
@@ -120,7 +121,8 @@ class Side:
             return next((box for box in makers if box.scope == scope), makers[0])
         if value.tensor is not None and _is_stored(value):
             role = self._role if value.name in self._constants else "context"
-            box = Box(role, "constant", value.name, [labels.constant(value.tensor)])
+            lines = dict.fromkeys((labels.type_of(value), labels.constant(value.tensor)))
+            box = Box(role, "constant", value.name, [" = ".join(lines)])
         elif value.name in self._constants:
             box = Box(self._role, value.source, value.name)
         else:
@@ -148,12 +150,15 @@ class Side:
                     readers[key] = self._add(box)
                 self._link(value, readers[key], role)
             if rewire.total > len(shown):
-                more = Box("note", f"{rewire.total - len(shown):,} more readers", scope=home)
+                noun = "more reader" if shown else "reader"
+                more = Box("note", count(rewire.total - len(shown), noun), scope=home)
                 self._link(value, self._add(more), role)
             if after and rewire.old.is_output:
                 self._output(self._maker(value, home), value, rewire.old.name, role)
         if after and len(patch.rewired) > MOST_OTHERS:
-            self._add(Box("note", f"{len(patch.rewired) - MOST_OTHERS:,} more values rewired"))
+            self._add(
+                Box("note", f"{count(len(patch.rewired) - MOST_OTHERS, 'more value')} rewired")
+            )
         return set(readers)
 
     def _surround(self, patch: Patch, drawn: set[tuple[str, str]]) -> None:

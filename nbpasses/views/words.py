@@ -13,13 +13,13 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-def shorten(text: str, width: int = LONGEST) -> str:
-    """Printable text that fits the width. Names differ most at their end, so the middle goes."""
+def shorten(text: str, width: int = LONGEST, *, start: float = 1 / 3) -> str:
+    """Printable text that fits the width, of which a share is its start and the rest its end."""
     text = printable(text)
     if len(text) <= width:
         return text
-    head = width // 3
-    return f"{text[:head]}…{text[head + 1 - width :]}"
+    head = int((width - 1) * start)
+    return f"{text[:head]}…{text[len(text) + head + 1 - width :]}"
 
 
 def count(number: int, noun: str) -> str:

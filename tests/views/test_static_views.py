@@ -150,7 +150,7 @@ def test_each_role_has_a_sign():
     assert "+ Gelu" in words_in(r.chain(2))
     old, new = (r.bypass("a", "Elu", alpha=alpha).removed[0] for alpha in (1.0, 1.0000001))
     words = words_in(Patch(changed=((old, new),)))
-    assert {"~ Elu", "alpha = 1.0", "alpha = 1.0000001", "float", "[N,4]"} <= {*words}
+    assert {"~ Elu", "alpha = 1.0", "alpha = 1.0000001", "float[N,4]"} <= {*words}
 
 
 def test_small_constants_show_values_and_large_or_deferred_ones_are_not_read():
