@@ -79,6 +79,11 @@ class Family:
 
         return add
 
+    def include(self, *topics: "Family") -> None:
+        """Take in the rules of a family's files, in this order."""
+        rules = (rule for topic in topics for rule in topic.rules)
+        self.rules += (dataclasses.replace(rule, pass_name=self.name) for rule in rules)
+
 
 def opt_in(**more: Any) -> Callable[[Callable[..., Any]], Step]:
     """Make a Step of a function that does nothing unless its option is given."""

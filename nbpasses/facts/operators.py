@@ -10,32 +10,32 @@ import onnx_ir as ir
 NEWEST_OPSET = min(29, onnx.defs.onnx_opset_version())
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 # One input, and each output element depends on the input element in its place alone.
-UNARY = _names(
+UNARY = names(
     "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor "
     "Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu "
     "Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu"
 )
-COMPARISONS = _names("Equal Greater GreaterOrEqual Less LessOrEqual")
+COMPARISONS = names("Equal Greater GreaterOrEqual Less LessOrEqual")
 # Elementwise over inputs that all broadcast against each other.
-BROADCASTING = COMPARISONS | _names(
+BROADCASTING = COMPARISONS | names(
     "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Mean Min Mod Mul Or Pow Sub Sum "
     "Where Xor"
 )
-REDUCTIONS = _names(
+REDUCTIONS = names(
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd "
     "ReduceSum ReduceSumSquare"
 )
 # The same elements in the same order, under another shape.
-RESHAPES = _names("Flatten Reshape Squeeze Unsqueeze")
-RANDOM = _names(
+RESHAPES = names("Flatten Reshape Squeeze Unsqueeze")
+RANDOM = names(
     "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike"
 )
-QUANTIZATION = _names("DequantizeLinear DynamicQuantizeLinear QuantizeLinear")
+QUANTIZATION = names("DequantizeLinear DynamicQuantizeLinear QuantizeLinear")
 
 
 class Signature(NamedTuple):
