@@ -33,6 +33,13 @@ def open_source(path: Path, what: str) -> SourceFile:
     return source
 
 
+def as_path(given: str | os.PathLike[str]) -> Path:
+    """A path as a user types it."""
+    if "\0" in (spelling := os.fsdecode(given)):
+        raise ModelError(f"{spelling!r} is not a valid path.")
+    return Path(os.path.expanduser(spelling))
+
+
 def real_path(path: str | os.PathLike[str]) -> Path:
     """The absolute path without links. Unlike `Path.resolve`, it does not raise on a loop."""
     return Path(os.path.realpath(path))

@@ -14,7 +14,7 @@ from nbpasses.errors import ModelError
 from nbpasses.io import protos, text, wire
 from nbpasses.io.blobs import Blob, FileRange, Memory, SourceFile
 from nbpasses.io.check import check
-from nbpasses.io.external import Folder, open_source, real_path
+from nbpasses.io.external import Folder, as_path, open_source, real_path
 from nbpasses.io.from_ir import Writer
 from nbpasses.io.limits import MAX_RANK, TOO_DEEP
 from nbpasses.io.names import renamings
@@ -35,7 +35,9 @@ def load(model: object) -> Snapshot:
         return model
     weights: dict[str, Blob] = {}
     if isinstance(model, str | os.PathLike):
-        path = Path(os.path.expanduser(model))
+        if isinstance(model, str) and "=>" in model and "{" in model:
+            raise ModelError("A string is a path; read ONNX text with onnx.parser.parse_model.")
+        path = as_path(model)
         skeleton = _read(path, weights)
         return _snapshot(skeleton, weights, Folder(path.parent), name=path.name)
     if isinstance(model, onnx.ModelProto):

@@ -13,6 +13,7 @@ from nbpasses.errors import ModelError, OptionError
 from nbpasses.io import protos, tensors, text, wire
 from nbpasses.io.atomic import Transaction
 from nbpasses.io.blobs import Blob, Memory
+from nbpasses.io.external import as_path
 from nbpasses.io.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES
 
 # Runtimes map tensors that start at a multiple of the page size, which on Windows is 64 KiB.
@@ -44,7 +45,7 @@ def save(
     external_data: bool | str | None,
     was_external: bool,
 ) -> Path:
-    target = Path(os.path.expanduser(path))
+    target = as_path(path)
     data_name = _data_name(target, external_data)
     content: list[wire.Piece] | None = None
     if text.is_text(target):

@@ -10,11 +10,9 @@ import onnx.printer
 from google.protobuf.message import DecodeError
 
 from nbpasses.errors import ModelError
-from nbpasses.io import protos
 from nbpasses.io.limits import MAX_TEXT_BYTES, TOO_DEEP
 
 _NOTES = ("doc_string", "metadata_props", "denotation")
-_PRINTED_RAW = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.INT64)
 
 
 def is_text(path: Path) -> bool:
@@ -47,11 +45,7 @@ def _cause(error: Exception) -> str:
 
 
 def spell(model: onnx.ModelProto) -> bytes:
-    """The model as text, if that reads back as the same computation. Edits `model`."""
-    # The printer leaves out the raw data of some types, but never a list of elements.
-    for tensor in protos.tensors(protos.roots(model)):
-        if tensor.HasField("raw_data") and tensor.data_type not in _PRINTED_RAW:
-            _list_elements(tensor)
+    """The model as text, if that reads back as the same computation."""
     try:
         spelled = onnx.printer.to_text(model)
         faithful = _meaning(parse(spelled)) == _meaning(model)
@@ -61,11 +55,6 @@ def spell(model: onnx.ModelProto) -> bytes:
         raise ModelError("ONNX text cannot spell all of this model; save it as an .onnx file.")
     check_size(len(data := f"{spelled}\n".encode()), "The model")
     return data
-
-
-def _list_elements(tensor: onnx.TensorProto) -> None:
-    array = onnx.numpy_helper.to_array(tensor)
-    tensor.CopyFrom(onnx.helper.make_tensor(tensor.name, tensor.data_type, array.shape, array))
 
 
 def _meaning(message: Any) -> object:
