@@ -161,8 +161,9 @@ def constant_in(attribute: AttributeProto) -> Stored | None:
         return None
     value = onnx.helper.get_attribute_value(attribute)
     items, dims = (value, [len(value)]) if isinstance(value, list) else ([value], [])
-    field = onnx.helper.tensor_dtype_to_field(dtype)
-    return TensorProto(data_type=dtype, dims=dims, **{field: items})
+    tensor = TensorProto(data_type=dtype, dims=dims)
+    getattr(tensor, onnx.helper.tensor_dtype_to_field(dtype)).extend(items)
+    return tensor
 
 
 @functools.cache

@@ -6,11 +6,13 @@ the differences are read off it afterwards: a poor one only makes for more of th
 """
 
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from operator import attrgetter
+from typing import NamedTuple
 
-from nbpasses.compare.outline import INPUT, NODE, OUTPUT, Link, Outline, Vertex
+from nbpasses.compare.colours import Colours, hash_both_ways
+from nbpasses.compare.outline import INPUT, NODE, OUTPUT, SCOPE, Link, Outline, Vertex
 
 Key = Callable[[Vertex], Hashable]
 Side = Callable[[Vertex], list[Link]]
@@ -22,17 +24,27 @@ _USERS: Side = attrgetter("users")
 _LABEL, _OPERATOR = attrgetter("label"), attrgetter("operator")
 _UP, _DOWN, _COLOUR = attrgetter("up"), attrgetter("down"), attrgetter("up", "down")
 
-# What to trust first. An edit leaves the hash of all that is above a vertex intact, or that of all
-# that is below it. In a repetitive model either can mislead, and so can swapped weights.
-Strategy = tuple[Key, tuple[Key, ...]]
-STRATEGIES: tuple[Strategy, ...] = (
-    (_LABEL, (_COLOUR, _UP, _DOWN)),
-    (_LABEL, (_COLOUR, _DOWN, _UP)),
-    (_OPERATOR, (_COLOUR, _DOWN, _UP)),
-)
+
+class Strategy(NamedTuple):
+    """What to trust first.
+
+    An edit leaves intact the hash of all that is above a vertex, or that of all that is below it.
+    In a repetitive model either can mislead, and so can weights that changed places.
+    """
+
+    label: Key
+    from_below: bool
+
+
+def _wiring(vertex: Vertex) -> int:
+    """A label that leaves only the edges to go by: of a node, just the kind of its scope."""
+    return vertex.home.operator if vertex.role == NODE and vertex.home else vertex.operator
+
+
+STRATEGIES = (Strategy(_LABEL, False), Strategy(_LABEL, True), Strategy(_wiring, True))
 
 # These bounds keep the work linear.
-_ROUNDS = 4  # of growing, and of refining colours
+_ROUNDS = 4  # of growing, and of refining the colours of one region
 _VISITS = 6  # of one vertex, by searches past unpaired neighbours
 
 
@@ -41,23 +53,23 @@ class Matcher:
 
     def __init__(self, a: Outline, b: Outline) -> None:
         self._a, self._b = a.vertices, b.vertices  # those that may still be unpaired
+        self._all = b.vertices
         self._roots = [(a.main, b.main)]
         self._roots += [
             (x, b.functions[key]) for key, x in a.functions.items() if key in b.functions
         ]
         self._fresh: list[Vertex] = []  # paired, but their neighbours do not know it yet
-        self._fronts: list[Front] = []
+        self._fronts: list[Front | None] = []  # None where it has closed
         self._touched: list[Vertex] = []  # those whose context has changed
         self._pairs = 0
 
     def run(self, strategy: Strategy) -> None:
         """Pair what can be paired, starting afresh."""
-        label, anchors = strategy
         for vertices in (self._a, self._b):
             for vertex in vertices:
                 vertex.mate, vertex.context = None, 0
                 vertex.loose = len(vertex.sources) + len(vertex.users)
-            _hash_both_ways(vertices, label)
+            hash_both_ways(vertices, strategy.label)
         for x, y in self._roots:
             self._pair(x, y)
         for role in (INPUT, OUTPUT):
@@ -66,8 +78,12 @@ class Matcher:
             for x in ours:
                 if namesake := _take(by_name.get(x.name)):
                     self._pair(x, namesake)
-        for key in anchors:
-            self._anchor(key)
+        self._anchor(_COLOUR)
+        if strategy.from_below:
+            self._anchor(_DOWN)
+            self._grow([partial(self._reach, _DOWN, Counter())])
+        self._anchor(_UP)
+        self._anchor(_DOWN)
         self._anchor(lambda v: v.label if v.heavy else None)
 
         sure = [
@@ -90,6 +106,7 @@ class Matcher:
         ]
         self._grow_in_rounds(moves)
         self._pair_islands(moves)
+        self._prefer_namesakes()
 
     def _pair(self, x: Vertex, y: Vertex) -> None:
         """Pair two vertices and the scopes around them, unless one of these is already taken."""
@@ -141,19 +158,21 @@ class Matcher:
 
     def _grow(self, moves: Sequence[Move], start: int = 0) -> None:
         """Make each move once at each front from `start` on, always the strongest that is left."""
+        fronts = self._fronts
         done = [start] * len(moves)
-        level = 0
-        while level < len(moves):
-            if self._fresh:
-                self._spread()
-                level = 0
-            if done[level] == len(self._fronts):
-                level += 1
-                continue
-            front = x, y, side = self._fronts[done[level]]
-            done[level] += 1
-            if _is_open(side(x)) and _is_open(side(y)):
-                moves[level](*front)
+        while True:
+            self._spread()
+            level = next((level for level, at in enumerate(done) if at < len(fronts)), None)
+            if level is None:
+                return
+            while done[level] < len(fronts) and not self._fresh:
+                if front := fronts[done[level]]:
+                    x, y, side = front
+                    if _is_open(side(x)) and _is_open(side(y)):
+                        moves[level](x, y, side)
+                    else:
+                        fronts[done[level]] = None
+                done[level] += 1
 
     def _grow_in_rounds(self, moves: Sequence[Move]) -> None:
         # What was ambiguous at a front may be so no longer.
@@ -223,22 +242,27 @@ class Matcher:
         self._forget_paired()
         if not self._a or not self._b:
             return
-        order, colours = _refined_colours(self._a, self._b)
-        by_name = {(colours[y], y.name): y for y in self._b}
+        colours = Colours(self._a, self._b)
+        by_name = {(y.label, y.name): y for y in self._b}
         waiting: dict[Hashable, deque[Vertex]] = {}
         self._touched = list(self._b)
-        for x in order:
-            for y in self._touched:
-                waiting.setdefault((colours[y], y.context), deque()).append(y)
-            self._touched.clear()
-            if x.mate:
-                continue
-            twin = by_name.get((colours[x], x.name))
-            if not twin or twin.mate or twin.context != x.context:
-                twin = _take(waiting.get((colours[x], x.context)), x.context)
-            if twin:
+        for region in colours.regions:
+            choices = 0
+            for x in (x for x in region if not x.mate):
+                for y in self._touched:
+                    waiting.setdefault((colours.of[y], y.context), deque()).append(y)
+                self._touched.clear()
+                key = (colours.of[x], x.context)
+                twin = by_name.get((x.label, x.name))
+                if not twin or twin.mate or (colours.of[twin], twin.context) != key:
+                    twin = _take(waiting.get(key), x.context)
+                if not twin:
+                    continue
                 self._pair(x, twin)
                 self._grow(moves, len(self._fronts))
+                if (choices := choices + 1) <= _ROUNDS:
+                    colours.refine(region + colours.region_of[twin])
+                    self._touched += colours.region_of[twin]
 
     def _pair_islands(self, moves: Sequence[Move]) -> None:
         """Start anew inside stretches that are alike, but that no front has reached."""
@@ -249,70 +273,28 @@ class Matcher:
                 self._pair(x, y)
                 self._grow(moves, len(self._fronts))
 
-
-def _hash_both_ways(vertices: Sequence[Vertex], label: Key) -> None:
-    """Hash all that is above each vertex, and all that is below it."""
-    # Sums ignore order. They are of squares, because hashes of tuples are nearly linear.
-    for vertex in vertices:
-        total = 0
-        for source, edge in vertex.sources:
-            total += hash((source.up, edge)) ** 2
-        vertex.up = hash((label(vertex), total))
-    for vertex in reversed(vertices):
-        total = 0
-        for user, edge in vertex.users:
-            total += hash((user.down, edge)) ** 2
-        vertex.down = hash((label(vertex), total))
-
-
-def _refined_colours(
-    left: Sequence[Vertex], right: Sequence[Vertex]
-) -> tuple[list[Vertex], dict[Vertex, int]]:
-    """The left vertices, each beside an earlier one, and hashes of where each vertex stands."""
-    regions = [list(_regions(left)), list(_regions(right))]
-    colours = {
-        vertex: hash((vertex.label, vertex.context, len(region)))
-        for region in regions[0] + regions[1]
-        for vertex in region
-    }
-    shared = {colours[x] for x in left} & {colours[y] for y in right}
-    hopeful = {
-        v
-        for region in regions[0] + regions[1]
-        if all(colours[v] in shared for v in region)
-        for v in region
-    }
-    vertices = [vertex for vertex in (*left, *right) if vertex in hopeful]
-    for _ in range(_ROUNDS):
-        classes = len(set(colours.values()))
-        for side, sweep in ((_SOURCES, vertices), (_USERS, vertices[::-1])):
-            for vertex in sweep:
-                near = sum(hash((colours[v], edge)) ** 2 for v, edge in side(vertex) if not v.mate)
-                colours[vertex] = hash((colours[vertex], near))
-        if len(set(colours.values())) == classes:
-            break
-    return [x for region in regions[0] for x in region if x in hopeful], colours
-
-
-def _regions(vertices: Iterable[Vertex]) -> Iterator[list[Vertex]]:
-    """The connected groups of unpaired vertices, each in breadth-first order."""
-    seen = set()
-    for first in vertices:
-        if first in seen:
-            continue
-        seen.add(first)
-        region = [first]
-        for vertex in region:
-            for near, _ in vertex.sources + vertex.users:
-                if not near.mate and near not in seen:
-                    seen.add(near)
-                    region.append(near)
-        yield region
+    def _prefer_namesakes(self) -> None:
+        """Of twins that were merged into one, let the one stay whose name did."""
+        by_name = {(y.label, y.name): y for y in self._all if y.mate and y.mate.name != y.name}
+        for x in self._a:
+            y = (
+                None
+                if x.mate or x.role != NODE or _owns_scopes(x)
+                else by_name.pop((x.label, x.name), None)
+            )
+            if y and (twin := y.mate) and twin.up == x.up and twin.home is x.home:
+                links = {*y.sources, *y.users}
+                if all((v.mate, edge) in links for v, edge in x.sources + x.users if v.mate):
+                    twin.mate, x.mate, y.mate = None, y, x
 
 
 def _in_the_same_place(vertex: Vertex, edge: int) -> Hashable:
     """A key for a vertex whose neighbours are all paired: they identify it, whatever it does."""
     return None if vertex.loose else (vertex.role, vertex.context)
+
+
+def _owns_scopes(node: Vertex) -> bool:
+    return any(source.role == SCOPE for source, _ in node.sources)
 
 
 def _is_inland(vertex: Vertex) -> bool:
@@ -325,7 +307,7 @@ def _surroundings(vertex: Vertex) -> Hashable:
 
 
 def _is_open(links: list[Link]) -> bool:
-    return any(not vertex.mate for vertex, _ in links)
+    return None in [vertex.mate for vertex, _ in links]
 
 
 def _unpaired(links: list[Link]) -> list[Link]:

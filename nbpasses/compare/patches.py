@@ -204,7 +204,9 @@ class _Builder:
         dict[tuple[Link, Link], list[tuple[Vertex, int]]],
     ]:
         """The removed, added and changed nodes, and the readers that moved between two values."""
-        removed, added, changed = [], [], {}
+        removed: list[Vertex] = []
+        added: list[Vertex] = []
+        changed: dict[Vertex, Vertex] = {}
         slots = list(group.seams)
         for edit in group.edits:
             site = _site(edit)

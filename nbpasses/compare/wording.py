@@ -1,6 +1,7 @@
 """Short spellings of types, tensors, attributes and nodes, for the rows of a comparison."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -53,11 +54,11 @@ def tensor_text(tensor: ir.TensorProtocol) -> str:
     return f"{text} {{{listed(list(map(_item_text, tensor.numpy().ravel())))}}}"
 
 
-def value_text(value: object) -> str:
+def value_text(value: Any) -> str:
     """What an attribute holds."""
     if isinstance(value, list | tuple):
         return f"[{listed(list(map(value_text, value)))}]"
-    if isinstance(value, ir.TensorProtocol):
+    if hasattr(value, "tobytes"):  # a tensor; checking its protocol is a hundred times slower
         return tensor_text(value)
     if isinstance(value, onnx.SparseTensorProto):
         return "sparse " + array_text(value.values.data_type, value.dims)
