@@ -70,6 +70,9 @@ class Context(Facts):
         super().__init__(model, knowledge, source.mutable)
         self.options, self.pins = options, pins
         self.has_training_graphs = bool(source.skeleton.training_info)  # which rules cannot see
+        # The bytes by which one change may grow the model: 1 kB, or at most 0.01% of its weights.
+        weights = sum(blob.nbytes for blob in source.weights.values())
+        self.allowance = max(1024, 2 ** (weights // 20_000).bit_length())
         self.sweeps = 0  # over roots other than nodes; an index that one builds serves only it
         self.outdated: set[ir.Node] = set()  # their facts hold, but better ones may follow now
 

@@ -89,9 +89,11 @@ class Replace:
         prune: signatures to shorten.
         lift: a subgraph of the root whose nodes move out to stand in its place. `also` must
             say what the subgraph's inputs become, and the outputs may be its values.
+        exports: new outputs of the root, each with the value that every subgraph gives for it.
+            The root then stays, and the new nodes stand after it and may read these.
         absorbs: nodes that must go with it, or else their work would be done twice.
         min_saving: the fewest nodes that it must save to be worth making.
-        max_growth: the bytes by which the model may grow, if not the usual few.
+        max_growth: the bytes by which the model may grow, if not `facts.allowance`.
         why: a sentence about this change, if the rule's summary does not say enough.
     """
 
@@ -102,15 +104,16 @@ class Replace:
         remove: Sequence[ir.Node | ir.Value | ir.Function | str] = (),
         prune: Sequence[Prune] = (),
         lift: ir.Graph | None = None,
+        exports: Mapping[ir.Value, Sequence[ir.Value]] | None = None,
         absorbs: Sequence[ir.Node] = (),
         min_saving: int | None = None,
-        max_growth: int = 1024,
+        max_growth: int | None = None,
         why: str = "",
     ) -> None:
         self.outputs, self.also = outputs, also or {}
         self.remove, self.prune, self.lift = remove, prune, lift
         self.absorbs, self.min_saving, self.max_growth = absorbs, min_saving, max_growth
-        self.why = why
+        self.exports, self.why = exports or {}, why
 
 
 Outcome: TypeAlias = Keep | Replace | None

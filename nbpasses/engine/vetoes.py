@@ -26,9 +26,10 @@ def not_worth_it(forecast: Forecast, saved: int) -> Keep | None:
             return Keep("shared", why, involves=(node_name(node),))
     if proposal.min_saving is not None and forecast.removed - forecast.added < proposal.min_saving:
         return Keep("no-saving", "it would leave as many nodes: a part of the pattern is shared")
-    if -saved > proposal.max_growth:
+    allowed = forecast.facts.allowance if proposal.max_growth is None else proposal.max_growth
+    if -saved > allowed:
         growth = -saved - sum(map(_written_size, forecast.dying))
-        if growth > proposal.max_growth:
+        if growth > allowed:
             return Keep("would-grow", f"the model would grow by {growth:,} bytes")
     return None
 

@@ -163,9 +163,10 @@ def resize(node: ir.Node, facts: Facts) -> Fact:
 
 
 def _scaled(size: Dim, scale: float) -> Dim | None:
-    """A size after Resize, which works it out in float32: exact only up to 2**24."""
+    """A size after Resize, which onnxruntime works out in float32 and others more exactly."""
     if scale == 1:
         return size
     if isinstance(size, int):
-        return int(size * scale) if (size * scale).is_integer() and size * scale < 2**24 else None
+        exact = int(size * scale)
+        return exact if exact == int(np.float32(size) * np.float32(scale)) else None
     return dims.opaque_size("scaled", size, scale)

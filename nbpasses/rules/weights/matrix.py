@@ -1,0 +1,241 @@
+"""What a matrix product can absorb: a bias, a transposition, a scale, a flattening."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from nbpasses.engine.context import Context
+from nbpasses.engine.proposal import Draft, Keep, Outcome, Replace, op
+from nbpasses.engine.record import ROUNDING
+from nbpasses.facts import parameters
+from nbpasses.facts.fact import computed
+from nbpasses.facts.graphs import attribute, node_name, optional, producer, sole_reader
+from nbpasses.rules.weights.affine import (
+    AFFINE,
+    EXTREME,
+    FLOATS,
+    as_affine,
+    bias_of,
+    data_input,
+    family,
+    scaled,
+    shifted,
+)
+
+_PRODUCTS = ("Gemm", "MatMul")
+
+
+def _as_gemm(product: ir.Node, *inputs: Any, **parameters: Any) -> Draft:
+    return op.Gemm(*inputs, **{**product.attributes, **parameters}).named_after(product)
+
+
+def _is_plain_float(product: ir.Node, facts: Context) -> bool:
+    """Whether it multiplies floats, and is no part of a quantized group that back ends look for."""
+    quantized = all(producer(value, "DequantizeLinear") for value in product.inputs[:2])
+    return facts.dtype(product.outputs[0]) in FLOATS and not quantized
+
+
+def _weight(product: ir.Node, facts: Context) -> ir.TensorProtocol | None:
+    weight = facts.tensor(product.inputs[1])
+    fits = weight is not None and len(weight.shape) == 2 and weight.dtype in FLOATS and weight.size
+    return weight if fits else None
+
+
+@family.rule(
+    "Add",
+    safety=ROUNDING,
+    example="""g (float[N,2] x) => (float[N,2] y)
+        <float[2,2] w = {1, -2, 0.5, 3}, float[2] bias = {0.3, -0.6}> {
+        t = MatMul(x, w)
+        y = Add(t, bias) }""",
+    near_miss="""g (float[1,2] x, float[3,2] z) => (float[3,2] y) <float[2,2] w = {1, -2, 0.5, 3}> {
+        t = MatMul(x, w)
+        y = Add(t, z) }""",
+)
+def fuse_bias_into_gemm(node: ir.Node, facts: Context) -> Outcome:
+    """A product of two matrices and the Add after it are one Gemm."""
+    for result, addend in (node.inputs, node.inputs[::-1]):
+        product = producer(result, *_PRODUCTS)
+        if product is None or result is addend or optional(product, 2) is not None:
+            continue
+        if [*map(facts.rank, product.inputs[:2])] != [2, 2] or not _is_plain_float(product, facts):
+            continue
+        if facts.shape(node.outputs[0]) != facts.shape(result):
+            why = f"the Add may widen the result of {node_name(product)}, which Gemm cannot"
+            return Keep("broadcasts", why, involves=(node_name(product),))
+        inner = facts.shape(product.inputs[0])[not attribute(product, "transA", 0)]  # type: ignore[index]
+        if inner != 0:
+            return Replace(
+                _as_gemm(product, *product.inputs[:2], addend, beta=None), absorbs=[product]
+            )
+    return None
+
+
+@family.rule(
+    *_PRODUCTS,
+    safety=ROUNDING,
+    example="""g (float[2,3] a, float[4,3] b) => (float[2,4] y) {
+        t = Transpose(b)
+        y = MatMul(a, t) }""",
+)
+def fuse_transpose_into_gemm(node: ir.Node, facts: Context) -> Outcome:
+    """Gemm can read either matrix transposed."""
+    for index, flag in enumerate(("transA", "transB")):
+        transpose = producer(node.inputs[index], "Transpose")
+        if transpose is None or not sole_reader(transpose.outputs[0]):
+            continue
+        if [*map(facts.rank, node.inputs[:2])] != [2, 2] or not _is_plain_float(node, facts):
+            return None
+        if parameters.perm(transpose, facts) == [1, 0] and not producer(
+            transpose.inputs[0], "DequantizeLinear"
+        ):
+            inputs = list(node.inputs)
+            inputs[index] = transpose.inputs[0]
+            return Replace(_as_gemm(node, *inputs, **{flag: int(not attribute(node, flag, 0))}))
+    return None
+
+
+@family.rule(
+    *AFFINE,
+    safety=ROUNDING,
+    example="""g (float[N,5,2] x) => (float[N,5,2] y)
+        <float[2,2] w = {1, -2, 0.5, 3}, float[2] bias = {0.3, -0.6}, float[2] gain = {2, 0.1}> {
+        t = MatMul(x, w)
+        u = Add(t, bias)
+        y = Mul(u, gain) }""",
+    near_miss="""g (float[N,2] x) => (float[N,2] t, float[N,2] y)
+        <float[2,2] w = {1, -2, 0.5, 3}, float[2] gain = {2, 0.1}> {
+        t = MatMul(x, w)
+        y = Mul(t, gain) }""",
+)
+def fuse_into_matrix_output(node: ir.Node, facts: Context) -> Outcome:
+    """A BatchNormalization, scale or shift of each column of a product goes into its weights."""
+    source = data_input(node, facts)
+    add = producer(source, "Add") if node.op_type in ("Mul", "Div") else None
+    product = producer(source if add is None else data_input(add, facts), *_PRODUCTS)
+    weight = product and _weight(product, facts)
+    if (
+        product is None
+        or weight is None
+        or (product.op_type == "MatMul" and node.op_type in ("Add", "Sub"))
+    ):
+        return None
+    rank, across = facts.rank(product.outputs[0]), not attribute(product, "transB", 0)
+    columns, is_gemm = weight.shape.numpy()[across], product.op_type == "Gemm"
+    # Whatever the rank is, a vector or a scalar runs along the last axis.
+    affine = as_affine(node, facts, rank or 1, (rank or 1) - 1, columns)
+    first = add and as_affine(add, facts, rank or 1, (rank or 1) - 1, columns)
+    bias = first.shift if first else bias_of(product, facts, columns)
+    if affine is None or bias is None or (add is not None and (first is None or is_gemm)):
+        return None
+    new_weight: Any = product.inputs[1]
+    if affine.scale is not None:
+        new_weight = scaled(weight, affine.scale, lambda v: v if across else v[:, None])
+    new_bias = shifted(bias * attribute(product, "beta", 1), affine, weight.dtype)
+    if new_weight is None or new_bias is None:
+        return EXTREME
+    if add is not None:
+        fused = op.like(add, op.like(product, product.inputs[0], new_weight), new_bias)
+    elif affine.shift is None and optional(product, 2) is None:
+        fused = op.like(product, product.inputs[0], new_weight)
+    else:
+        fused = _as_gemm(product, product.inputs[0], new_weight, new_bias, beta=None)
+    absorbs = [product] if add is None else [add, product]
+    return Replace(fused, absorbs=absorbs, max_growth=facts.allowance + new_bias.nbytes)
+
+
+@family.rule(
+    *_PRODUCTS,
+    safety=ROUNDING,
+    example="""g (float[N,2] x) => (float[N,2] y)
+        <float[2] gain = {2, 0.1}, float[2,2] w = {1, -2, 0.5, 3}> {
+        t = Mul(x, gain)
+        y = MatMul(t, w) }""",
+)
+def fuse_into_matrix_input(product: ir.Node, facts: Context) -> Outcome:
+    """A scale of each column before a product goes into its weights."""
+    node = producer(product.inputs[0], "Mul", "Div")
+    weight = _weight(product, facts) if node is not None and sole_reader(node.outputs[0]) else None
+    if node is None or weight is None or attribute(product, "transA", 0):
+        return None
+    source = data_input(node, facts)
+    shape, down = facts.shape(source), bool(attribute(product, "transB", 0))
+    rows = weight.shape.numpy()[down]
+    # The last scale of a normalization or an activation is part of what back ends fuse.
+    if not shape or shape[-1] != rows or producer(source, "Mul", "Div"):
+        return None
+    affine = as_affine(node, facts, len(shape), len(shape) - 1, rows)
+    if affine is None or affine.scale is None:
+        return None
+    new_weight = scaled(weight, affine.scale, lambda v: v if down else v[:, None])
+    if new_weight is None:
+        return EXTREME
+    return Replace(op.like(product, source, new_weight, *product.inputs[2:]))
+
+
+@family.rule(
+    "Mul",
+    "Div",
+    safety=ROUNDING,
+    since=11,
+    example="""g (float[2,3] a, float[3,4] b) => (float[2,4] y) <float eight = {8}> {
+        t = MatMul(a, b)
+        y = Div(t, eight) }""",
+)
+def fuse_scale_into_gemm(node: ir.Node, facts: Context) -> Outcome:
+    """Gemm can scale a product of two matrices by itself."""
+    if not (producer(node.inputs[0], *_PRODUCTS) or producer(node.inputs[1], *_PRODUCTS)):
+        return None
+    product = producer(data_input(node, facts), *_PRODUCTS)
+    if product is None or facts.dtype(node.outputs[0]) is not ir.DataType.FLOAT:
+        return None  # alpha is a float32
+    if [*map(facts.rank, product.inputs[:2])] != [2, 2] or not _is_plain_float(product, facts):
+        return None
+    affine = as_affine(node, facts, 2, 1, 1)
+    if affine is None or affine.scale is None:
+        return None
+    alpha, beta = (attribute(product, name, 1) * affine.scale[0] for name in ("alpha", "beta"))
+    biased = optional(product, 2) is not None
+    if not all(2.0**-40 < abs(factor) < 2.0**40 for factor in (alpha, beta)[: 1 + biased]):
+        return None
+    fused = _as_gemm(product, *product.inputs, alpha=alpha, beta=beta if biased else None)
+    return Replace(fused, absorbs=[product])
+
+
+@family.rule(
+    "Reshape",
+    safety=ROUNDING,
+    backward=True,
+    example="""g (float[2,3,2] x) => (float[2,3,2] y)
+        <int64[2] flat = {-1, 2}, int64[3] back = {2, 3, 2},
+         float[2,2] w = {1, -2, 0.5, 3}, float[2] bias = {0.3, -0.6}> {
+        rows = Reshape(x, flat)
+        t = Gemm(rows, w, bias)
+        y = Reshape(t, back) }""",
+)
+def unflatten_product(node: ir.Node, facts: Context) -> Outcome:
+    """MatMul takes a stack of rows as it is, so flattening it and restoring it can go."""
+    product = producer(node.inputs[0], *_PRODUCTS)
+    flatten = product and producer(product.inputs[0], "Reshape", "Flatten")
+    weight = flatten and product and _weight(product, facts)
+    if product is None or flatten is None or weight is None:
+        return None
+    before, flat = facts.shape(flatten.inputs[0]), facts.shape(flatten.outputs[0])
+    after, result = facts.shape(node.outputs[0]), facts.shape(product.outputs[0])
+    if not (before and flat and after and result) or len(before) < 3 or len(flat) != 2:
+        return None
+    plain = {"transA": 0, "alpha": 1, "beta": 1}
+    if before[-1] != flat[-1] or after != (*before[:-1], result[-1]):
+        return None
+    bias, matrix = optional(product, 2), product.inputs[1]
+    if any(attribute(product, name, usual) != usual for name, usual in plain.items()):
+        return None
+    if bias is not None and facts.rank(bias) not in (0, 1):
+        return None
+    if attribute(product, "transB", 0):
+        matrix = computed(np.transpose, [weight], weight.dtype, weight.shape.numpy()[::-1])  # type: ignore[assignment]
+    stacked = op.MatMul(flatten.inputs[0], matrix).named_after(product)
+    return Replace(
+        stacked if bias is None else op.Add(stacked, bias), absorbs=[product], min_saving=1
+    )
