@@ -13,7 +13,7 @@ from nbpasses.engine.sketch import Sketcher
 from nbpasses.engine.spelling import NewConstant, Source
 from nbpasses.facts import operators
 from nbpasses.facts.declared import completed
-from nbpasses.facts.graphs import node_name, uses
+from nbpasses.facts.graphs import node_name, subgraphs, uses
 
 _READERS_SHOWN = 3
 
@@ -31,6 +31,7 @@ class Edit:
         by_claim = sorted(forecast.mapping.items(), key=lambda pair: pair[0].is_graph_output())
         self._heirs = {new: old for old, new in by_claim if old.producer() is not None}
         self._stem = next((old.name for old in forecast.mapping if old.name), "value")
+        self._claimed = {draft.heir_of for draft in forecast.drafts}
         self.patch = self._make()
 
     def _make(self) -> Patch:
@@ -40,11 +41,11 @@ class Edit:
             [sketch.node(node) for node in forecast.dying if node.op_type != "Constant"]
         )
         removed_constants = tuple(map(sketch.value, forecast.dying_constants()))
-        pruned = [target for target, *_ in proposal.prune if isinstance(target, ir.Node)]
+        pruned = [target for target in forecast.prunes if isinstance(target, ir.Node)]
         before = [*map(sketch.node, pruned)]
         rewired, context = self._sketch_readers()
 
-        for target, _, outputs, _ in proposal.prune:
+        for target, _, outputs, _ in forecast.prunes.values():
             if isinstance(target, ir.Graph):
                 target.outputs[:] = [v for i, v in enumerate(target.outputs) if i not in outputs]
         for value in forecast.dying_initializers:
@@ -54,8 +55,10 @@ class Edit:
             self._replace(old, self.value_of(source))
         for node in forecast.dying:
             surgery.remove(node)
-        for prune in proposal.prune:
+        for prune in forecast.prunes.values():
             _prune(prune)
+        if proposal.exports:
+            self._export()
         for part in proposal.remove:
             if isinstance(part, ir.Function):
                 del self._facts.model.functions[part.identifier()]
@@ -126,6 +129,8 @@ class Edit:
             attr = ir.AttrTensor("value", tensor)
             self._insert(ir.Node("", "Constant", (), (attr,), outputs=[value], name=""))
             return value
+        if value.name in graph.initializers:  # a namesake that has come from a subgraph
+            value.name = self._names.fresh(value.name)
         value.const_value = tensor
         graph.initializers.add(value)
         if listed:
@@ -165,7 +170,7 @@ class Edit:
         parent = (
             draft.heir_of if draft.heir_of in forecast.dying else replaced and replaced.producer()
         )
-        claimed = any(other is not draft and other.heir_of is parent for other in forecast.drafts)
+        claimed = parent in self._claimed
         if (
             parent is not None
             and parent in forecast.dying
@@ -188,18 +193,39 @@ class Edit:
         self.nodes.append(node)
 
     def _lift(self, body: ir.Graph) -> None:
+        assert self._forecast.root is not None
+        self._facts.knowledge.merged[body] = self._forecast.root.graph
         body.outputs.clear()
         for value in list(body.initializers.values()):
             _remove_initializer(value)
             if value.const_value is not None and value not in self._forecast.mapping:
                 # Made anew, since a function body holds no initializers.
-                moved = ir.Value(name=self._names.fresh(value.name or "const"))
+                moved = ir.Value(name=value.name, doc_string=value.doc_string)
+                moved.metadata_props.update(value.metadata_props)
+                if value in self._facts.pins:
+                    self._facts.pins[moved] = self._facts.pins[value]
                 self.made[value] = self._store(moved, value.const_value, as_node=False)
                 surgery.redirect(value, moved)
         for node in list(body):
             if node not in self._forecast.dying:
                 surgery.unlink(node)
                 self._insert(node)
+
+    def _export(self) -> None:
+        """Give the root its new outputs, and move it ahead of the nodes that read them."""
+        root, exports = self._forecast.root, self._forecast.proposal.exports
+        assert root is not None and root.graph is not None
+        for value, given in exports.items():
+            value.name = self._names.fresh(given[0].name or "value")
+            surgery.add_output(root, value)
+            for graph, inner in zip(subgraphs(root), given, strict=True):
+                graph.outputs.append(inner)
+                inner.type = inner.type or value.type
+        graph = root.graph
+        surgery.unlink(root)
+        graph.insert_before(self.nodes[0], root)
+        self._facts.layout.place(root, self.nodes[0])
+        self.nodes.insert(0, root)
 
     def _replace(self, old: ir.Value, new: ir.Value) -> None:
         self.readers += [use.node for use in uses(old)]

@@ -1,15 +1,15 @@
 """Work out all that a proposal would add and remove, without touching the graph."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import onnx_ir as ir
 
 from nbpasses.engine.context import Context
-from nbpasses.engine.proposal import Draft, DraftOutput, Operand, Replace, op
+from nbpasses.engine.proposal import Draft, DraftOutput, Operand, Prune, Replace, op
 from nbpasses.engine.spelling import BrokenProposal, NewConstant, Source, Spelled, as_source, spell
 from nbpasses.facts import effects, operators
-from nbpasses.facts.graphs import operands, subgraphs, uses
+from nbpasses.facts.graphs import subgraphs, uses
 
 
 class Forecast:
@@ -21,13 +21,17 @@ class Forecast:
         self.mapping: dict[ir.Value, Source] = {}  # what each replaced value becomes
         self.renamed: set[ir.Value] = set()  # existing values that take an output's name
         self.drafts: dict[Draft, Spelled] = {}  # each after those that it reads
-        self.constants: list[NewConstant] = []
+        self.constants: dict[NewConstant, None] = {}
         self.needs_opset = 0  # if the model's own cannot spell the drafts
         self.dying: dict[ir.Node, None] = {}  # the nodes of their subgraphs too
         self.dying_initializers: list[ir.Value] = []
         self.loosened: dict[ir.Value, int] = defaultdict(int)  # the change in each one's readers
+        self.prunes: dict[ir.Node | ir.Graph, Prune] = {p.target: p for p in proposal.prune}
+        self._outputs: dict[ir.Graph, Counter[ir.Value]] = {}
         self._map_values()
         self._find_the_dead()
+        if self.prunes or proposal.lift is not None:
+            self._drop_the_moot()
 
     def _map_values(self) -> None:
         proposal, root, facts = self.proposal, self.root, self.facts
@@ -47,7 +51,7 @@ class Forecast:
             )
             if isinstance(source, ir.Value):
                 self._check_reach(source, old.producer() or root)
-            if old.is_graph_output() and old.graph is not proposal.lift:
+            if self._times_output(old) and old.graph is not proposal.lift:
                 source = self._for_output(source, old, named)
             self.mapping[old] = source
             self._visit(source)
@@ -69,12 +73,14 @@ class Forecast:
 
     def _check_reach(self, value: ir.Value, node: ir.Node | None) -> None:
         lifted = value.graph is not None and value.graph is self.proposal.lift
-        if node is not None and not lifted and not self.facts.layout.visible(value, node):
+        if node is None or lifted or value in self.proposal.exports:
+            return
+        if not self.facts.layout.visible(value, node):
             raise BrokenProposal(f"the value {value.name} is not available at that place")
 
     def _visit(self, source: Source | None) -> None:
-        if isinstance(source, NewConstant) and source not in self.constants:
-            self.constants.append(source)
+        if isinstance(source, NewConstant):
+            self.constants[source] = None
         if not isinstance(source, DraftOutput) or source.draft in self.drafts:
             return
         spelled = self._spell(source.draft)
@@ -109,8 +115,29 @@ class Forecast:
     def _times_output(self, value: ir.Value) -> int:
         if not value.is_graph_output():
             return 0
-        shrinking = self.proposal.lift or self.proposal.prune  # only then does the count matter
-        return value.graph.outputs.count(value) if shrinking and value.graph is not None else 1
+        graph = value.graph
+        if graph is None or (graph is not self.proposal.lift and graph not in self.prunes):
+            return 1  # none of the graph's outputs goes, so the count does not matter
+        if graph not in self._outputs:
+            gone = self.prunes[graph].outputs if graph in self.prunes else ()
+            self._outputs[graph] = Counter(v for i, v in enumerate(graph.outputs) if i not in gone)
+        return self._outputs[graph][value]
+
+    def _drop_the_moot(self) -> None:
+        """What goes whole needs no pruning, and an input that nobody is left to read no constant."""
+        owners = self.facts.layout.owner
+        for target in list(self.prunes):
+            if (owners.get(target) if isinstance(target, ir.Graph) else target) in self.dying:
+                del self.prunes[target]
+        needed = {given for spelled in self.drafts.values() for given in spelled.inputs}
+        needed.update(
+            source
+            for old, source in self.mapping.items()
+            if not old.is_graph_input() or any(use.node not in self.dying for use in uses(old))
+        )
+        for old, source in list(self.mapping.items()):
+            if isinstance(source, NewConstant) and source not in needed:
+                del self.mapping[old], self.constants[source]
 
     def _find_the_dead(self) -> None:
         proposal, mapping, loosened = self.proposal, self.mapping, self.loosened
@@ -125,7 +152,8 @@ class Forecast:
 
         def kill(node: ir.Node) -> None:
             self.dying[node] = None
-            release(operands(node))
+            released = self.prunes[node].inputs if node in self.prunes else ()
+            release([value for index, value in enumerate(node.inputs) if index not in released])
             for graph in subgraphs(node):
                 if graph is proposal.lift:
                     release(graph.outputs)
@@ -139,12 +167,13 @@ class Forecast:
             if isinstance(source, ir.Value):
                 loosened[source] += len(uses(old)) + self._times_output(old)
         for target, inputs, outputs, _ in proposal.prune:
-            is_node = isinstance(target, ir.Node)
-            release(
-                [target.inputs[i] for i in inputs]
-                if is_node
-                else [target.outputs[i] for i in outputs]
-            )
+            if isinstance(target, ir.Node):
+                release([target.inputs[index] for index in inputs])
+            else:
+                pending += [target.outputs[index] for index in outputs]
+        for values in proposal.exports.values():
+            for value in values:
+                loosened[value] += 1
         for part in proposal.remove:
             if isinstance(part, ir.Value):
                 pending.append(part)
@@ -169,8 +198,13 @@ class Forecast:
                     seen.add(value)
                     self.dying_initializers.append(value)
             elif not any(map(self.readers_left, maker.outputs)):
-                if maker is self.root or not effects.may_have_effects(maker, self.facts):
-                    kill(maker)
+                if maker is self.root:
+                    if not proposal.exports:
+                        kill(maker)
+                elif not effects.may_have_effects(maker, self.facts):
+                    # A signature can shrink without the pinned node that fed it.
+                    if not (self.prunes and maker in self.facts.pins):
+                        kill(maker)
 
     @property
     def removed(self) -> int:

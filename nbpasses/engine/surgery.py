@@ -56,6 +56,11 @@ def drop_inputs(node: ir.Node, positions: Collection[int]) -> None:
     node._inputs = tuple(kept)
 
 
+def add_output(node: ir.Node, value: ir.Value) -> None:
+    value._producer, value._index = node, len(node.outputs)
+    node._outputs = (*node.outputs, value)
+
+
 def drop_outputs(node: ir.Node, positions: Collection[int]) -> None:
     node._outputs = tuple(v for index, v in enumerate(node.outputs) if index not in positions)
     for index, value in enumerate(node.outputs):

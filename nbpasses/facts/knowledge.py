@@ -21,6 +21,7 @@ class Knowledge:
         self.epoch = 0  # grows with each thing learned
         self._symbols: dict[Hashable, Expr] = {}
         self._resolved: dict[Dim, Dim] = {}
+        self.merged: dict[object, object] = {}  # the graph into which each body has been lifted
 
     def symbol(self, key: Hashable, owner: object, name: str = "?", *, wild: bool = False) -> Dim:
         """The unknown size (or, if wild, any integer) that goes by this key."""
@@ -51,6 +52,11 @@ class Knowledge:
         again = atom.function(*map(self.resolve, atom.args))
         return again if again == dims.of_atom(atom) else self.resolve(again)
 
+    def _owns(self, graph: object, atom: Atom) -> bool:
+        while atom.owner in self.merged:
+            atom.owner = self.merged[atom.owner]
+        return atom.owner is graph
+
     def _learned(self) -> None:
         self.epoch += 1
         self._resolved = {}
@@ -64,7 +70,7 @@ class Knowledge:
         # Spell the newest unknown in terms of older ones, which are closer to the inputs.
         for atom in sorted(gap.atoms(), key=lambda atom: (not atom.wild, -atom.id)):
             factor = gap.terms.get((atom,), 0)
-            if atom.owner is not graph or not factor:
+            if not self._owns(graph, atom) or not factor:
                 continue
             value = dims.divide(dims.of_atom(atom) * factor - gap, factor)
             if value is not None and not dims.is_wild(value) and not _mentions(value, atom):
@@ -89,7 +95,7 @@ class Knowledge:
                 self._raise(atom, 1, graph)
 
     def _raise(self, atom: Atom, least: int, graph: object) -> None:
-        if atom.owner is not graph or atom.wild or atom.low >= least:
+        if not self._owns(graph, atom) or atom.wild or atom.low >= least:
             return
         atom.low = least
         self._learned()

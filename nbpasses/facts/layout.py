@@ -24,7 +24,7 @@ class Layout:
         self.function_of: dict[ir.Graph, ir.Function] = {}  # of a body and the graphs inside it
         self.opsets: dict[ir.Graph, dict[str, int]] = {}
         self.position: dict[ir.Node, tuple[float, ...]] = {}
-        self._calls: dict[ir.Function, list[ir.Node]] = defaultdict(list)
+        self._calls: dict[ir.Function, dict[ir.Node, None]] = defaultdict(dict)
         self._inserted = 0
         self._enter(model.graph, model.opset_imports, None)
         for function in model.functions.values():
@@ -41,7 +41,7 @@ class Layout:
             position[node] = (len(nodes), math.inf)
             nodes.append(node)
             if has_functions and (callee := self.callee(node)) is not None:
-                self._calls[callee].append(node)
+                self._calls[callee][node] = None
             elif node.version is None and not node.domain and not operators.defect(node, opset):
                 if function is None or not operators.takes_caller_attributes(node):
                     node.version = opset
@@ -69,7 +69,7 @@ class Layout:
         self._inserted += 1
         self.position[node] = (*self.position[before][:-1], self._inserted, math.inf)
         if (callee := self.callee(node)) is not None:
-            self._calls[callee].append(node)
+            self._calls[callee][node] = None
         for subgraph in subgraphs(node):
             self.owner[subgraph] = node
 

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from nbpasses.facts.fact import INFERENCES, Fact, infers
 from nbpasses.facts.facts import CALL, GRAPH_INPUT, Facts
-from nbpasses.facts.graphs import attribute, is_op, optional
-from nbpasses.facts.parameters import normalize
+from nbpasses.facts.graphs import attribute, optional
+from nbpasses.facts.slots import fits_its_bodies
 
 _LARGEST_CALL = 500  # nodes that one call may expand to and still be looked into
 
@@ -42,7 +42,7 @@ def graph_input(value: ir.Value, facts: Facts) -> Fact:
         found: list[Fact] = []
         if owner is None:
             found = _from_callers(facts.layout.function_of[graph], facts)
-        elif is_op(owner, "Loop", "Scan"):
+        elif owner.op_type != "If" and fits_its_bodies(owner):
             found = _body_inputs(owner, facts)
         facts.memo[graph, "inputs"] = dict(zip(graph.inputs, found, strict=False))
     return facts.memo[graph, "inputs"].get(value) or Fact()
@@ -96,9 +96,9 @@ def _expanded_size(function: ir.Function, facts: Facts) -> int:
 
 @infers("If")
 def if_(node: ir.Node, facts: Facts) -> list[Fact]:
+    if not fits_its_bodies(node):
+        return []
     branches = [attribute(node, "else_branch"), attribute(node, "then_branch")]
-    if any(len(branch.outputs) != len(node.outputs) or branch.inputs for branch in branches):
-        raise ValueError("the branches do not fit the node")
     if (condition := facts.ints(node.inputs[0])) in ([0], [1]):
         branches = [branches[condition[0]]]
     outputs = zip(*(branch.outputs for branch in branches), strict=True)
@@ -107,17 +107,22 @@ def if_(node: ir.Node, facts: Facts) -> list[Fact]:
 
 def _body_inputs(node: ir.Node, facts: Facts) -> list[Fact]:
     if node.op_type == "Loop":
-        return [Fact(ir.DataType.INT64), Fact(ir.DataType.BOOL), *_carried(node, facts)]
-    if (node.version or 0) < 9:  # Scan had a batch axis then
-        return []
+        return [*_counters(attribute(node, "body")), *_carried(node, facts)]
     count = attribute(node, "num_scan_inputs")
     found = [Fact(fact.dtype, fact.shape) for fact in map(facts.of, node.inputs)]
     axes = attribute(node, "scan_input_axes", [0] * count)
     for fact, axis in zip(found[len(found) - count :], axes, strict=False):
-        if fact.shape is not None:
-            axis = normalize(axis, len(fact.shape))
+        if fact.shape is not None and -len(fact.shape) <= axis < len(fact.shape):
+            axis %= len(fact.shape)
             fact.shape = fact.shape[:axis] + fact.shape[axis + 1 :]
     return found
+
+
+def _counters(body: ir.Graph) -> list[Fact]:
+    """The trip's number and the condition. onnxruntime gives the number the rank declared for it."""
+    declared = body.inputs[0].shape
+    is_scalar = declared is not None and len(declared) == 0
+    return [Fact(ir.DataType.INT64, () if is_scalar else None), Fact(ir.DataType.BOOL)]
 
 
 def _carried(node: ir.Node, facts: Facts) -> list[Fact]:
@@ -125,7 +130,7 @@ def _carried(node: ir.Node, facts: Facts) -> list[Fact]:
     body: ir.Graph = attribute(node, "body")
     guess = [Fact(fact.dtype, fact.shape) for fact in map(facts.of, node.inputs[2:])]
     for _ in range(3 if facts.depth < 2 else 0):
-        trial = facts.suppose(body, dict(zip(body.inputs, [Fact(), Fact(), *guess], strict=True)))
+        trial = facts.suppose(body, dict(zip(body.inputs, [*_counters(body), *guess], strict=True)))
         after = map(trial.of, body.outputs[1:])
         shapes = [_common(pair).shape for pair in zip(guess, after, strict=False)]
         if shapes == [fact.shape for fact in guess]:
@@ -136,9 +141,9 @@ def _carried(node: ir.Node, facts: Facts) -> list[Fact]:
 
 @infers("Loop")
 def loop(node: ir.Node, facts: Facts) -> list[Fact]:
+    if not fits_its_bodies(node):
+        return []
     body: ir.Graph = attribute(node, "body")
-    if len(body.inputs) != len(node.inputs) or len(body.outputs) != len(node.outputs) + 1:
-        raise ValueError("the body does not fit the node")
     carried = _carried(node, facts)
     # With no trips, even the rank of a scan output is up to the back end.
     return carried + [Fact(facts.dtype(value)) for value in body.outputs[1 + len(carried) :]]
@@ -146,9 +151,9 @@ def loop(node: ir.Node, facts: Facts) -> list[Fact]:
 
 @infers("Scan")
 def scan(node: ir.Node, facts: Facts) -> list[Fact]:
+    if not fits_its_bodies(node):
+        return []
     body: ir.Graph = attribute(node, "body")
     inputs = _body_inputs(node, facts)
-    if len(body.inputs) != len(inputs) or len(body.outputs) != len(node.outputs):
-        raise ValueError("the body does not fit the node")
     states = inputs[: len(inputs) - attribute(node, "num_scan_inputs")]
     return states + [Fact(facts.dtype(value)) for value in body.outputs[len(states) :]]
