@@ -2,9 +2,9 @@
 
 import onnx
 
-_HEADER = '<ir_version: 10, opset_import: ["": 20]>\n'
+HEADER = '<ir_version: 10, opset_import: ["": 20]>\n'
 
 
 def example_model(text: str) -> onnx.ModelProto:
     """A rule's example or near miss. Without a header of its own it is in opset 20."""
-    return onnx.parser.parse_model(text if text.lstrip().startswith("<") else _HEADER + text)
+    return onnx.parser.parse_model(text if text.lstrip().startswith("<") else HEADER + text)

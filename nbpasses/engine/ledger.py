@@ -19,6 +19,16 @@ class Place(NamedTuple):
     label: str  # the name that its result first had, which other edits leave alone
 
 
+class Subject(NamedTuple):
+    """What a change id stands for."""
+
+    pass_name: str
+    rule: str
+    scope: str
+    node: str
+    op: str
+
+
 class LimitReached(Exception):
     """A replay has made all the changes that it was asked for."""
 
@@ -27,7 +37,7 @@ class Ledger:
     def __init__(self, decisions: Decisions, limit: int | None) -> None:
         self.changes: list[Change] = []
         self.kept: list[Kept] = []
-        self.vetoed: set[str] = set()
+        self.vetoed: dict[str, Subject] = {}
         self._decisions, self._limit = decisions, limit
         self._made: Counter[str] = Counter()
 
@@ -42,7 +52,7 @@ class Ledger:
         if self._decisions.allow(change_id, member.name, member.pass_name):
             self._made[key] += 1
             return change_id
-        self.vetoed.add(change_id)
+        self.vetoed.setdefault(change_id, Subject(member.pass_name, member.name, *place[:3]))
         if change_id in self._decisions.rejected:
             return Keep("rejected", f"the change {change_id} was rejected")
         if not self._decisions.rejected.isdisjoint((member.name, member.pass_name)):

@@ -3,11 +3,11 @@
 import contextlib
 import dataclasses
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from nbpasses.engine.context import check_protected_names, find_pins, named_parts
 from nbpasses.engine.driver import Driver, Progress
-from nbpasses.engine.ledger import Ledger, LimitReached, Place
+from nbpasses.engine.ledger import Ledger, LimitReached, Place, Subject
 from nbpasses.engine.plan import Options, Plan
 from nbpasses.engine.proposal import Keep
 from nbpasses.engine.record import Change, Kept, Patch
@@ -24,6 +24,7 @@ class Run:
     changes: tuple[Change, ...]
     kept: tuple[Kept, ...]
     vetoed: frozenset[str]  # the ids that were proposed, and stopped by a decision
+    vetoed_at: Mapping[str, Subject] = dataclasses.field(default_factory=dict)
 
 
 def run(
@@ -48,7 +49,8 @@ def run(
                     current = current.with_ir(model)
             outdated |= had_rows and current is not earlier
     kept = tuple(dict.fromkeys(_still_there(ledger.kept, current) if outdated else ledger.kept))
-    return Run(source, current, plan, tuple(ledger.changes), kept, frozenset(ledger.vetoed))
+    vetoed = ledger.vetoed
+    return Run(source, current, plan, tuple(ledger.changes), kept, frozenset(vetoed), vetoed)
 
 
 def _is_chosen(member: Member, options: Options) -> bool:
