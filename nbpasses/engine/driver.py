@@ -176,7 +176,8 @@ class Driver:
                 message = f"The rule {rule.name} {what} at {place.node!r} ({place.op}): {error}"
                 raise RuleError(message) from error
             if isinstance(result, Keep):
-                self._misses.append((rule, root, result))
+                if not (rule.speculative and result.code == "no-saving"):
+                    self._misses.append((rule, root, result))
             elif len(self._ledger.changes) > self._budget:
                 raise self._restless()
             else:

@@ -1,5 +1,6 @@
 """Arithmetic on shapes: fold what is known, share what is equal, and spell targets as constants."""
 
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Hashable
 from typing import Any
@@ -8,14 +9,16 @@ import numpy as np
 import onnx_ir as ir
 
 from nbpasses.engine.context import Context
-from nbpasses.engine.proposal import Keep, Outcome, Replace, op
+from nbpasses.engine.proposal import Draft, Keep, Outcome, Replace, op
 from nbpasses.engine.record import EXACT
 from nbpasses.engine.rule import Family
 from nbpasses.facts import dims, operators, parameters
 from nbpasses.facts.dims import Dim, Shape
-from nbpasses.facts.graphs import attribute, operands
+from nbpasses.facts.graphs import attribute, operands, producer, sole_reader
 
 family = Family("simplify_shapes", "Fold and share the arithmetic on shapes.")
+
+_ANCESTORS = 24
 
 # The operators through which the facts follow the elements of a shape.
 ON_SHAPES = (
@@ -179,6 +182,78 @@ def reuse_equal_shape(node: ir.Node, facts: Context) -> Outcome:
         _index(facts)[node.graph, key].append(value)
         return None
     return Replace(earlier, why=f"It is proven equal to {earlier.name}.")
+
+
+@family.rule(
+    *("Cast", "Concat", "Gather", "Reshape", "Slice", "Unsqueeze", "Where"),
+    safety=EXACT,
+    speculative=True,
+    example="""g (float[N,L] x) => (float[N,L] y) <int64 zero = {0}, int64 one = {1}> {
+        shape = Shape(x)
+        rows = Gather(shape, zero)
+        columns = Gather(shape, one)
+        first = Constant<value_ints = [0]>()
+        a = Unsqueeze(rows, first)
+        b = Unsqueeze(columns, first)
+        swapped = Concat<axis = 0>(b, a)
+        y = ConstantOfShape(swapped) }""",
+)
+def shorten_shape_arithmetic(node: ir.Node, facts: Context) -> Outcome:
+    """A list of sizes can be put together in fewer steps, from a shape and what is at hand."""
+    fact = facts.of(node.outputs[0])
+    if fact.content is None or fact.dtype is not ir.DataType.INT64 or fact.content.ndim != 1:
+        return None
+    items, nearby = fact.content.tolist(), _ancestry(node, facts)
+    if dims.is_static(items) or not any(
+        sole_reader(value) for value in operands(node) if value in nearby
+    ):
+        return None
+    whole = _picked(items, nearby, facts)
+    if whole is not None:
+        return Replace(whole, min_saving=1)
+    pieces: list[Any] = []
+    for static, run in itertools.groupby(items, lambda item: isinstance(item, int)):
+        sizes = list(run)
+        ready = [earliest((fact.dtype, (1,), size), node, facts) for size in sizes]
+        if static:
+            pieces.append(sizes)
+        elif None not in ready:
+            pieces += ready
+        else:
+            pieces.append(_picked(sizes, nearby, facts))
+    if len(pieces) < 2 or any(piece is None for piece in pieces):
+        return None
+    return Replace(op.Concat(*pieces, axis=0), min_saving=1)
+
+
+def _ancestry(node: ir.Node, facts: Context) -> list[ir.Value]:
+    """The nearest few computed shapes that a node's result comes from, the farthest first."""
+    found: list[ir.Value] = []
+    makers = [node]
+    for maker in makers:
+        for value in operands(maker)[:_ANCESTORS] if maker.op_type != "Shape" else ():
+            if value not in found and len(found) < _ANCESTORS and content_key(value, facts):
+                found.append(value)
+                makers += filter(None, [producer(value, *ON_SHAPES)])
+    return found[::-1]
+
+
+def _picked(items: list[Dim], sources: list[ir.Value], facts: Context) -> Draft | None:
+    """One node that gives these sizes, out of a shape that holds them all."""
+    for value in sources:
+        fact = facts.of(value)
+        if fact.content is None or fact.dtype is not ir.DataType.INT64 or fact.content.ndim != 1:
+            continue
+        measure = producer(value, "Shape")
+        if measure is not None and (measure.version or 0) >= 15:
+            shape = list(facts.shape(measure.inputs[0]) or ())
+            for start in range(len(shape)):
+                if shape[start : start + len(items)] == items:
+                    return op.Shape(measure.inputs[0], start=start, end=start + len(items))
+        held = fact.content.tolist()
+        if all(item in held for item in items):
+            return op.Gather(value, [held.index(item) for item in items])
+    return None
 
 
 def content_key(value: ir.Value, facts: Context) -> Hashable | None:

@@ -30,7 +30,7 @@ def resizer(node: ir.Node, facts: Facts) -> Callable[[np.ndarray], np.ndarray] |
     if not plain or after is None or not dims.is_static(after):
         return None
     if not all(
-        1 < new <= _LONGEST_AXIS and 0 < old <= _LONGEST_AXIS or old == new
+        (1 < new <= _LONGEST_AXIS and 0 < old <= _LONGEST_AXIS) or old == new
         for old, new in zip(before, after, strict=True)
     ):
         return None
