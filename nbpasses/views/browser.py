@@ -50,9 +50,9 @@ class Browser(w.VBox):
         self.detail = w.HTML()
         steps = [self._stepper("Previous", -1), self._stepper("Next", 1)]
         for control in (*self.filters.values(), self.search):
-            control.observe(lambda _: self._updating or self._filter(), "value")
-        self.slider.observe(lambda change: self._updating or self._go(change.new - 1), "value")
-        self.list.observe(lambda change: self._updating or self._go(change.new or 0), "value")
+            self._listen(control, lambda _: self._filter())
+        self._listen(self.slider, lambda number: self._go(number - 1))
+        self._listen(self.list, lambda index: self._go(index or 0))
         filters = row_of(*self.filters.values(), self.search)
         stepping = row_of(*steps, self.slider, self.position)
         super().__init__([filters, self.list, stepping, *controls, self.detail])
@@ -68,6 +68,9 @@ class Browser(w.VBox):
                 menu.options = [(f"Any {title}", ""), *((shorten(v, 60), v) for v in values)]
                 menu.value = chosen if chosen in values else ""
         self._filter()
+
+    def _listen(self, control: w.Widget, react: Callable[[Any], None]) -> None:
+        control.observe(lambda event: None if self._updating else react(event.new), "value")
 
     def _stepper(self, title: str, step: int) -> w.Button:
         button = w.Button(description=title, layout={"width": "84px"})

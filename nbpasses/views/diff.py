@@ -90,7 +90,7 @@ class Diff:
     def _repr_html_(self) -> str:
         few = len(self._rows) <= OPEN_ROWS
         table = _table(self._rows, NAME_WIDTH) if few else _overview(self._kinds)
-        pictures = picture.gallery(self._groups, 3, 8, "diff.explore()")
+        pictures = picture.gallery(self._groups, 2, 8, "diff.explore()")
         return str(m.root(self._headline(), self._operators(MOST_OPERATORS), table, pictures))
 
     @functools.cached_property

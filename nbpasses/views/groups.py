@@ -99,9 +99,10 @@ def _wiring(nodes: Sequence[NodeSketch]) -> Hashable:
     if len(nodes) < 2:
         return nodes[0].op if nodes else None
     made = {value.name: node.op for node in nodes for value in node.outputs}
-    return tuple(
-        sorted((node.op, *(made.get(v.name, "") for v in node.inputs if v)) for node in nodes)
+    feeds = (
+        (node.op, *(made[v.name] for v in node.inputs if v and v.name in made)) for node in nodes
     )
+    return tuple(sorted(feeds))
 
 
 def offers(kept: Iterable[Kept], most: int = 3) -> list[Offer]:

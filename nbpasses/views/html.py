@@ -21,14 +21,14 @@ FEW = 6  # rows up to which each has a line of its own
 OPEN_ROWS = 8  # lines of a table that show without a click
 MOST_ROWS = 40
 EXAMPLES = 5  # of each rule or reason
-NAME_WIDTH = 36
+NAME_WIDTH = 30
 WHOLE = 10**9
 PAGE_PICTURES = 100
 
 
 def report(run: Run, notes: Sequence[str] = ()) -> str:
     """The default display. It is bounded, and needs no script, style sheet or kernel."""
-    pictures = picture.gallery(groups.by_structure(run.changes), 3, 8, "report.explore()")
+    pictures = picture.gallery(groups.by_structure(run.changes), 2, 8, "report.explore()")
     parts = _changes(run.changes), pictures, _kept(run.kept), _offers(run.kept)
     return str(m.root(totals(run), *_notes(notes), *parts))
 
@@ -119,7 +119,7 @@ def _kept(kept: Sequence[Kept]) -> Markup:
             _examples(same, _place, "kept"),
         )
 
-    grouped = [[row] for row in kept] if len(kept) <= FEW else groups.by_reason(kept)
+    grouped = [[row] for row in kept] if len(kept) <= FEW // 2 else groups.by_reason(kept)
     table = _table(("kept by", "node", "reason", "why"), grouped, line, "reason", FEW)
     return m.tag("div", table, style="margin-top:8px") if kept else m.NOTHING
 

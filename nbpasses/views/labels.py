@@ -47,10 +47,12 @@ def _literal(item: object) -> str:
 
 
 def attributes(node: NodeSketch) -> list[str]:
-    return [f"{attribute.name} = {_attribute(attribute)}" for attribute in node.attributes]
+    return [f"{attribute.name} = {_attribute(node, attribute)}" for attribute in node.attributes]
 
 
-def _attribute(attribute: ir.Attr) -> str:
+def _attribute(node: NodeSketch, attribute: ir.Attr) -> str:
     if attribute.is_ref():
         return f"@{attribute.ref_attr_name}"
+    if (node.op, attribute.name) == ("Cast", "to") and attribute.value in list(ir.DataType):
+        return _type(ir.DataType(attribute.value), None)
     return "{…}" if attribute.type in _GRAPHS else _literal(attribute.value)

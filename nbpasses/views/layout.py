@@ -80,7 +80,7 @@ def _compact(svg: ElementTree.Element) -> bytes:
         kind = element.tag.rpartition("}")[2]
         if kind in _SHAPES:
             attributes = {
-                key: re.sub(r"(\.\d)\d", r"\1", value).replace(".0", "")
+                key: value if key.endswith("opacity") else re.sub(r"\.0\d\b|(\.\d)\d", r"\1", value)
                 for key, value in element.items()
                 if key not in font and value != "start" and not key.startswith("{")
             }

@@ -17,6 +17,7 @@ from nbpasses.views.words import printable, shorten
 GREEN, RED, AMBER, BLUE, GREY = "#2a9147", "#d9453d", "#b7791f", "#3b7ddd", "#787f87"
 NOTHING = Markup()
 
+_UNBROKEN = 40  # characters of a name that is not worth wrapping
 _CELL = "text-align:left;padding:3px 8px;vertical-align:top"
 _PAGE = Markup(
     '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
@@ -76,7 +77,8 @@ def name(text: str, width: int) -> Markup:
 def place(op: str, node: str, scope: str, width: int) -> Markup:
     """A node and, outside the main graph, where it is."""
     inside = muted(" in ", name(scope, width)) if scope not in ("main", "") else ""
-    return join([shorten(op, width), " ", muted(name(node, width)), inside])
+    both = shorten(op, width), " ", muted(name(node, width))
+    return join([nowrap(*both) if width <= _UNBROKEN else join(both), inside])
 
 
 def callout(colour: str, *children: str) -> Markup:
@@ -117,6 +119,8 @@ def page(title: str, body: Markup) -> str:
 
 
 def write_page(path: str | os.PathLike[str], document: str) -> None:
+    if Path(path).suffix.lower().startswith(".onnx"):
+        raise OptionError(f"{os.fspath(path)!r} is the name of a model; choose another suffix.")
     try:
         with Transaction(Path(path).expanduser()) as transaction:
             transaction.commit([document.encode()])

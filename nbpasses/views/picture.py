@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from nbpasses.views.layout import Digraph
 
 WIDTH = 24  # characters of a line in a box
+DIMENSION_WIDTH = 6
 MOST_LINES = 4
 SHALLOW = 4  # boxes in a row that fit across a cell; a deeper edit is drawn downwards
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -54,7 +55,7 @@ def draw(groups: Iterable[Group]) -> Digraph:
     from nbpasses.views.layout import FONT, Digraph
 
     scenes = [(group, [Side(group.patch, after=a) for a in (False, True)]) for group in groups]
-    across = all(side.depth <= SHALLOW for _, sides in scenes for side in sides)
+    across = 1 < max((side.depth for _, sides in scenes for side in sides), default=0) <= SHALLOW
     text = {"fontname": FONT, "fontsize": "9", "fontcolor": m.GREY}
     graph = Digraph(
         graph_attr={
@@ -64,7 +65,7 @@ def draw(groups: Iterable[Group]) -> Digraph:
             "color": m.GREY + "66",
             "labeljust": "l",
             "nodesep": "0.12",
-            "ranksep": "0.16",
+            "ranksep": "0.3" if across else "0.2",
             "pad": "0.02",
         },
         node_attr={**text, "shape": "box", "margin": "0.06,0.02", "height": "0.2", "width": "0.5"},
@@ -93,7 +94,7 @@ def _draw_side(panel: Digraph, side: Side, ids: Iterator[str], across: bool) -> 
             if scope != "main":
                 cluster.attr(label=f"<{_escape(shorten(scope, 36))}>", style="dashed", color=m.GREY)
             for box in same:
-                cluster.node(names[box], **_box(box))
+                cluster.node(names[box], **_box(box, side.crowded))
     for arrow, text in zip(side.arrows, _types(side.arrows), strict=True):
         panel.edge(names[arrow.tail], names[arrow.head], **_arrow(arrow, text, across))
 
@@ -106,17 +107,18 @@ def _types(arrows: Sequence[Arrow]) -> Iterator[str]:
         key = arrow.tail, labels.type_of(arrow.value)
         runs_on = key in entering and arrow.tail.role == arrow.head.role
         silent = key in said or runs_on or arrow.tail.title == "constant"
-        yield "" if silent else shorten(labels.type_of(arrow.value, 9), 40)
+        yield "" if silent else shorten(labels.type_of(arrow.value, DIMENSION_WIDTH), 40)
         said.add(key)
 
 
-def _box(box: Box) -> dict[str, str]:
+def _box(box: Box, crowded: bool) -> dict[str, str]:
     look = LOOKS[box.role]
     rows = [f"<b>{_escape(look.sign + shorten(box.title, WIDTH + 6))}</b>"]
-    if box.name:
+    terse = crowded and box.role in ("removed", "added")
+    if box.name and not terse:
         name = _escape(shorten(box.name, WIDTH, start=0))
         rows.append(f'<font point-size="8" color="#59636e">{name}</font>')
-    lines = list(box.lines)
+    lines = [", ".join(box.lines)] if terse and box.lines else list(box.lines)
     if len(lines) > MOST_LINES + 1:
         lines[MOST_LINES:] = [f"and {len(lines) - MOST_LINES:,} more"]
     for line in lines:
@@ -132,8 +134,9 @@ def _box(box: Box) -> dict[str, str]:
         "penwidth": look.pen,
     }
     types = [labels.type_of(value) for value in box.outputs[:2]]
+    cut = types != [labels.type_of(value, DIMENSION_WIDTH) for value in box.outputs[:2]]
     whole = [box.title, box.name, *box.lines[:12], *types]
-    if len(lines) < len(box.lines) or any(len(text) > WIDTH for text in whole):
+    if terse or len(lines) < len(box.lines) or any(len(text) > WIDTH for text in whole) or cut:
         attributes["tooltip"] = _tooltip(filter(None, whole))
     return attributes
 
@@ -145,8 +148,10 @@ def _arrow(arrow: Arrow, text: str, across: bool) -> dict[str, str]:
         attributes["arrowhead"] = "normalnormal"
     if text:
         element, bracket, sizes = _escape(text).partition("[")
-        rows = [element, bracket + sizes] if across and len(text) > 14 else [_escape(text)]
-        attributes["label"] = _stacked(filter(None, rows), "center")
+        rows = [element, bracket + sizes] if len(text) > 14 else [_escape(text)]
+        attributes["label"] = _stacked(
+            (f" {row} " for row in rows if row), "center" if across else "left"
+        )
     return attributes
 
 
@@ -194,7 +199,7 @@ def gallery(groups: Sequence[Group], shown: int, most: int, rest: str) -> Markup
     if len(groups) == 1 and groups[0].times == 1:
         return m.tag("div", image(groups[0].patch), style="margin-top:6px")
     figures = [_figure(group) for group in groups[:most]]
-    if len(groups) <= shown:
+    if len(groups) <= shown + 1:
         return m.join(figures)
     summary = m.muted(count(len(figures) - shown, "more picture"))
     return m.join(

@@ -1,6 +1,8 @@
 """A progress bar for long work. Short work shows nothing and imports nothing."""
 
 import contextlib
+import html
+import io
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -14,7 +16,7 @@ _FORMAT = "{desc} {percentage:3.0f}%|{bar:24}| {n:,}/{total:,}"
 
 @contextlib.contextmanager
 def progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Yield a `(done, total)` callback that draws a bar on standard error, and erase it after."""
+    """Yield a `(done, total)` callback that draws a bar, and erase the bar afterwards."""
     due = time.monotonic() + QUIET_SECONDS
     bar: Any = None
 
@@ -42,8 +44,26 @@ def _open(label: str, done: int, total: int) -> Any:
         desc=label,
         initial=done,
         total=max(total, done),
+        file=_LineInCell() if in_kernel else sys.stderr,
         leave=False,
         miniters=0,
         bar_format=_FORMAT,
         disable=False if in_kernel else None,  # None: only on a terminal, never into a log
     )
+
+
+class _LineInCell(io.TextIOBase):
+    """One line that is redrawn. On standard error, even an erased line stays as a red stripe."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        from IPython.display import display
+
+        self._handle = display({"text/html": ""}, raw=True, display_id=True)
+
+    def write(self, text: str) -> int:
+        line = html.escape(text.strip())
+        if text.strip("\r"):
+            self._handle.update({"text/html": line and f"<pre>{line}</pre>"}, raw=True)
+        return len(text)

@@ -11,6 +11,7 @@ from nbpasses.views import labels
 from nbpasses.views.words import count, tally
 
 MOST_NODES = 12  # of one role on one side
+ROOMY = 4  # edited nodes up to which each box has room for its name and a line a detail
 SAMPLE = 5  # the nodes that stand for more than that
 MOST_OTHERS = 3  # readers, rewired values and lone constants on one side
 MOST_PORTS = 5  # inputs or outputs of one node
@@ -43,14 +44,19 @@ class Side:
         self._role = "added" if after else "removed"
         self._makers: dict[str, list[Box]] = {}
         constants = patch.added_constants if after else patch.removed_constants
-        self._constants = {value.name for value in constants}
+        self._constants = {value.name: value for value in constants}
         self._listed: set[str] = set()  # constants that are a line in their reader's box
 
+        patch = _paired(patch)
         nodes = patch.added if after else patch.removed
         shown, pairs = _how_many(nodes), _how_many(patch.changed)
+        self.crowded = shown + pairs > ROOMY
         edited = [(node, self._node(node, self._role)) for node in nodes[:shown]]
         for pair in patch.changed[:pairs]:
             edited.append((pair[after], self._node(pair[after], "changed", pair[not after])))
+        read = {value.name for node, _ in edited for value in node.inputs if value}
+        self._sum_up(nodes[shown:], self._role, read)
+        self._sum_up([pair[after] for pair in patch.changed[pairs:]], "changed", read)
         for node, box in edited:
             self._feed(node, box)
         readers = self._rewire(patch, after)
@@ -64,8 +70,6 @@ class Side:
                 if value.is_output:
                     self._output(box, value, value.name, "context")
 
-        self._note(f"more {self._role}", [node.op for node in nodes[shown:]])
-        self._note("more changed", [pair[after].op for pair in patch.changed[pairs:]])
         if lone[room:] and shown == len(nodes):
             self._add(Box("note", f"{count(len(lone) - room, 'more constant')} {self._role}"))
 
@@ -89,6 +93,12 @@ class Side:
 
     def _node(self, node: NodeSketch, role: str, twin: NodeSketch | None = None) -> Box:
         lines = _details(node)
+        if twin is not None:
+            for noun, own, other in (
+                ("input", node.inputs, twin.inputs),
+                ("output", node.outputs, twin.outputs),
+            ):
+                lines += [count(len(own), noun)] * (len(own) != len(other))
         same = set(lines if twin is None else _details(twin))
         stressed = [line for line in lines if line not in same]
         lines.sort(key=same.__contains__)
@@ -111,6 +121,8 @@ class Side:
 
     def _link(self, value: ValueSketch, head: Box, role: str) -> None:
         tail = self._maker(value, head.scope)
+        if role == "context" and tail.role == self._role:
+            role = tail.role
         # Twice is enough to show x * x; a Concat may read one value thousands of times.
         if sum(arrow.tail is tail and arrow.head is head for arrow in self.arrows) < 2:
             self.arrows.append(Arrow(tail, head, value, role))
@@ -119,15 +131,18 @@ class Side:
         """The box that a value comes from. Sibling scopes may both use its name."""
         if makers := self._makers.get(value.name):
             return next((box for box in makers if box.scope == scope), makers[0])
+        value = self._constants.get(value.name, value)  # a reader's sketch is from before the edit
         if value.tensor is not None and _is_stored(value):
             role = self._role if value.name in self._constants else "context"
             lines = dict.fromkeys((labels.type_of(value), labels.constant(value.tensor)))
-            box = Box(role, "constant", value.name, [" = ".join(lines)])
+            box = Box(role, "constant", value.name, list(lines))
         elif value.name in self._constants:
             box = Box(self._role, value.source, value.name)
         else:
             box = Box("port" if value.source == "input" else "context", value.source, value.name)
-        box.scope, box.outputs = scope, [value]
+        # The record does not say where such a value lives: no deeper than anything drawn.
+        box.scope = min([scope, *(other.scope for other in self.boxes)], key=len)
+        box.outputs = [value]
         return self._add(box)
 
     def _output(self, tail: Box, value: ValueSketch, name: str, role: str) -> None:
@@ -175,9 +190,28 @@ class Side:
                 for value in read[:MOST_PORTS]:
                     self._link(value, box, "context")
 
-    def _note(self, what: str, ops: list[str]) -> None:
-        if ops:
-            self._add(Box("note", f"{len(ops):,} {what}", lines=tally(ops).split(", ")))
+    def _sum_up(self, hidden: Sequence[NodeSketch], role: str, read: set[str]) -> None:
+        """One box for the nodes that are not drawn, which feeds those that are."""
+        if hidden:
+            lines = tally((node.op for node in hidden), 3).split(", ")
+            outputs = [value for node in hidden for value in node.outputs if value.name in read]
+            self._add(
+                Box("note", f"{len(hidden):,} more {role}", "", lines, (), hidden[0].scope, outputs)
+            )
+
+
+def _paired(patch: Patch) -> Patch:
+    """To the eye, a node that gives way to one of its own name and operator has changed."""
+    heirs = {(node.scope, node.name, node.op): node for node in patch.added}
+    removed, changed = [], list(patch.changed)
+    for node in patch.removed:
+        if heir := heirs.pop((node.scope, node.name, node.op), None):
+            changed.append((node, heir))
+        else:
+            removed.append(node)
+    taken = {id(heir) for _, heir in changed}
+    added = tuple(node for node in patch.added if id(node) not in taken)
+    return patch._replace(removed=tuple(removed), added=added, changed=tuple(changed))
 
 
 def _how_many(nodes: Sequence[object]) -> int:

@@ -111,7 +111,8 @@ def _verdict(before: list[Entry], after: list[Entry], steps: int) -> str:
 def _no_near_miss(plan: Plan, op: str) -> str:
     """Why no rule has anything more to say."""
     options = plan.options
-    ran, left_out = [], []
+    ran: list[str] = []
+    left_out: list[str] = []
     for rule in members(plan.stages):
         if isinstance(rule, Rule) and op in rule.roots:
             names = {rule.name, rule.pass_name}

@@ -172,6 +172,14 @@ def test_a_huge_edit_is_cut_down_and_says_so():
     assert "2,995 more inputs" in words
 
 
+def test_a_node_that_keeps_its_name_has_changed_and_a_folded_value_is_a_constant():
+    old, new = (r.bypass("a", "Cast", to=to).removed[0] for to in (1, 7))
+    assert {"~ Cast", "to = float", "to = int64"} <= {*words_in(Patch((old,), (new,)))}
+    reader = r.node("next", "Abs", old.outputs, [r.value("y")])
+    folded = Patch((old,), context=(reader,), added_constants=(r.constant("a.out", [3]),))
+    assert {"+ constant", "int64[1]", "[3]"} <= {*words_in(folded)}
+
+
 def test_a_subgraph_is_a_cluster():
     assert "main/if.then_branch" in words_in(r.bypass("a", scope="main/if.then_branch"))
 
