@@ -107,6 +107,18 @@ def global_pool(node: ir.Node, facts: Facts) -> Fact:
     return Fact(x.dtype, x.shape and x.shape[:2] + (1,) * (len(x.shape) - 2))
 
 
+@infers("Attention")
+def attention(node: ir.Node, facts: Facts) -> Fact:
+    q, _, v = map(facts.of, node.inputs[:3])
+    if not q.shape or not v.shape:
+        return Fact(q.dtype)
+    size = v.shape[-1]
+    if len(q.shape) == 3:
+        group = dims.divide(attribute(node, "q_num_heads", 0), attribute(node, "kv_num_heads", 0))
+        size = size * group if group else None
+    return Fact(q.dtype, (*q.shape[:-1], size))
+
+
 @infers("BatchNormalization", "GroupNormalization", "LayerNormalization")
 def normalization(node: ir.Node, facts: Facts) -> Fact:
     x = facts.of(node.inputs[0])
