@@ -6,8 +6,9 @@ the differences are read off it afterwards: a poor one only makes for more of th
 """
 
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import zip_longest
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ Move = Callable[[Vertex, Vertex, Side], None]
 
 _SOURCES: Side = attrgetter("sources")
 _USERS: Side = attrgetter("users")
-_LABEL, _OPERATOR = attrgetter("label"), attrgetter("operator")
+_LABEL, _KIN, _OPERATOR = attrgetter("label"), attrgetter("kin"), attrgetter("operator")
 _UP, _DOWN, _COLOUR = attrgetter("up"), attrgetter("down"), attrgetter("up", "down")
 
 
@@ -53,7 +54,7 @@ class Matcher:
 
     def __init__(self, a: Outline, b: Outline) -> None:
         self._a, self._b = a.vertices, b.vertices  # those that may still be unpaired
-        self._all = b.vertices
+        self._whole_b = b.vertices
         self._roots = [(a.main, b.main)]
         self._roots += [
             (x, b.functions[key]) for key, x in a.functions.items() if key in b.functions
@@ -93,13 +94,15 @@ class Matcher:
         ]
         self._grow(sure)
         self._pair_twins(sure)
+        self._anchor(lambda v: v.kin if v.heavy else None)
         moves = [
             *sure,
             partial(self._step, _in_the_same_place),
-            partial(self._reach, _LABEL, Counter()),
+            partial(self._step, lambda v, edge: (edge, v.kin)),
+            partial(self._reach, _KIN, Counter()),
             partial(self._step, lambda v, edge: (edge, v.operator, v.context)),
             partial(self._step, lambda v, edge: (edge, v.operator)),
-            partial(self._break_ties, lambda v, edge: (edge, v.label)),
+            partial(self._break_ties, lambda v, edge: (edge, v.kin)),
             partial(self._step, lambda v, edge: v.operator),
             partial(self._reach, _OPERATOR, Counter()),
             partial(self._break_ties, lambda v, edge: (edge, v.operator)),
@@ -193,33 +196,22 @@ class Matcher:
 
     def _reach(self, key: Key, visits: Counter[Vertex], x: Vertex, y: Vertex, side: Side) -> None:
         """Look past what was inserted or removed, for the nearest vertices that are alike."""
-        layers = [[x], [y]]
-        found: tuple[dict[Hashable, Vertex | None], ...] = ({}, {})
-        seen: set[Vertex] = set()
-        while any(layers) and not self._fresh:
-            keys = []
-            for end, layer in enumerate(layers):
-                layers[end] = []
-                for vertex in layer:
-                    for near, _ in side(vertex):
-                        if (
-                            near.mate
-                            or near in seen
-                            or near.role != NODE
-                            or visits[near] == _VISITS
-                        ):
-                            continue
-                        seen.add(near)
-                        visits[near] += 1
-                        layers[end].append(near)
-                        keys.append(key(near))
-                        found[end][keys[-1]] = None if keys[-1] in found[end] else near
-            alike = [(found[0][k], found[1][k]) for k in keys if k in found[0] and k in found[1]]
-            for left, right in alike:
-                if left and right:
-                    self._pair(left, right)
+        ours: dict[Hashable, tuple[int, Vertex | None]] = {}  # the nearest with each key
+        theirs: dict[Hashable, tuple[int, Vertex | None]] = {}
+        searches = (_layers(start, side, visits) for start in (x, y))
+        for depth, layers in enumerate(zip_longest(*searches, fillvalue=())):
+            keys: list[Hashable] = []
+            for found, layer in zip((ours, theirs), layers, strict=True):
+                for mark, vertex in _unique((key(v), v) for v in layer).items():
+                    found.setdefault(mark, (depth, vertex))
+                    keys.append(mark)
+            alike = [(ours[mark], theirs[mark]) for mark in keys if mark in ours and mark in theirs]
             if alike:
-                break
+                nearest = min(near + far for (near, _), (far, _) in alike)
+                for (near, left), (far, right) in alike:
+                    if left and right and near + far == nearest:
+                        self._pair(left, right)
+                return
 
     def _break_ties(
         self, key: Callable[[Vertex, int], Hashable], x: Vertex, y: Vertex, side: Side
@@ -275,7 +267,7 @@ class Matcher:
 
     def _prefer_namesakes(self) -> None:
         """Of twins that were merged into one, let the one stay whose name did."""
-        by_name = {(y.label, y.name): y for y in self._all if y.mate and y.mate.name != y.name}
+        by_name = {(y.label, y.name): y for y in self._whole_b if y.mate and y.mate.name != y.name}
         for x in self._a:
             y = (
                 None
@@ -286,6 +278,17 @@ class Matcher:
                 links = {*y.sources, *y.users}
                 if all((v.mate, edge) in links for v, edge in x.sources + x.users if v.mate):
                     twin.mate, x.mate, y.mate = None, y, x
+
+
+def _layers(start: Vertex, side: Side, visits: Counter[Vertex]) -> Iterator[list[Vertex]]:
+    """The unpaired nodes on one side of a vertex, by their distance from it."""
+    layer, seen = [start], set()
+    while layer:
+        beyond = dict.fromkeys(near for vertex in layer for near, _ in _unpaired(side(vertex)))
+        layer = [v for v in beyond if v.role == NODE and v not in seen and visits[v] < _VISITS]
+        seen.update(layer)
+        visits.update(layer)
+        yield layer
 
 
 def _in_the_same_place(vertex: Vertex, edge: int) -> Hashable:

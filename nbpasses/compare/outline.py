@@ -32,8 +32,8 @@ class Vertex:
     """A node, an input, an output, a constant, or a scope: a graph or a function."""
 
     __slots__ = (
-        "context", "down", "heavy", "home", "label", "loose", "mate", "name", "op", "operands",
-        "operator", "position", "proto", "role", "sources", "up", "users",
+        "context", "down", "heavy", "home", "kin", "label", "loose", "mate", "name", "op",
+        "operands", "operator", "position", "proto", "role", "sources", "up", "users",
     )  # fmt: skip
 
     def __init__(self, role: str, name: str, home: "Vertex | None", proto: Any) -> None:
@@ -45,6 +45,7 @@ class Vertex:
         self.op = ""
         self.operator = 0  # stands for the operator and the kind of scope that it is in
         self.label = 0  # the same, with attributes and constant operands; or a constant's contents
+        self.kin = 0  # the label, with only the shape of a large weight in place of the constants
         self.heavy = False  # is or reads a constant that is large enough to identify it
         self.operands: list[Link | None] = []  # each a producer and which of its outputs
         self.sources: list[Link] = []  # each a vertex and an edge; constants are left out
@@ -187,7 +188,7 @@ class Outline:
     def _connect(
         self, vertex: Vertex, label: int, inputs: Iterable[str], visible: list[dict[str, Link]]
     ) -> None:
-        constants = []
+        constants, weight = [], None
         for slot, name in enumerate(inputs):
             for names in visible:
                 if operand := names.get(name):
@@ -198,11 +199,13 @@ class Outline:
             source, port = operand
             if source.role == WEIGHT:
                 constants.append((slot, source.label))
-                vertex.heavy |= source.heavy
+                weight = weight or (source if source.heavy else None)
                 source.users.append((vertex, slot))
             else:
                 vertex.sources.append((source, slot * _SLOT + port))
         vertex.label = self._number((label, *constants)) if constants else label
+        vertex.heavy = weight is not None
+        vertex.kin = self._number((label, "kin", *weight.proto.dims)) if weight else vertex.label
 
     def _constant(self, name: str, scope: Vertex, tensor: Any) -> Link:
         constant = Vertex(WEIGHT, name, scope, tensor)

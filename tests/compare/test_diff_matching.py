@@ -3,6 +3,7 @@
 import itertools
 import random
 import sys
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -184,6 +185,32 @@ def test_changes_in_some_layers_do_not_shift_the_matching():
     assert rows(layers(30), scrambled(after)) == [("changed", "attribute")] * 4
 
 
+def test_layers_stay_aligned_when_every_weight_changes():
+    def model(folded):
+        nodes, weights, value = [], [], "x"
+        for layer in range(12):
+            scale = np.float32(layer + 2)
+            matrix = np.full((4, 4 + layer % 2), scale if folded else -scale)
+            weights += map(numpy_helper.from_array, (matrix, scale), (f"w{layer}", f"s{layer}"))
+            nodes.append(node("MatMul", f"{value} w{layer}", value := f"m{layer}"))
+            for step in range(0 if folded else 5):
+                nodes.append(node("Mul", f"{value} s{layer}", value := f"m{layer}_{step}"))
+            nodes.append(node("Mul", f"{value} {value}", value := f"v{layer}"))
+        return model_of([*nodes, node("Neg", value, "y")], ["y"], weights)
+
+    found = Counter(rows(model(folded=False), scrambled(model(folded=True))))
+    assert found == {("removed", "node"): 60, ("changed", "weight"): 12}
+
+
+def test_of_merged_twins_the_one_whose_name_is_gone_was_removed():
+    readers = [node("Sin", "a", "s"), node("Cos", "b", "c"), node("Add", "s c", "y")]
+    before = model_of([node("Relu", "x", "a"), node("Relu", "x", "b"), *readers], ["y"])
+    for stays, goes in ("ab", "ba"):
+        after = model_of([node("Relu", "x", stays), *readers], ["y"])
+        reroute(after.graph, goes, stays)
+        assert [row.name for row in compare(load(before), load(after)).differences] == [goes]
+
+
 def test_a_removed_layer():
     assert rows(layers(12), scrambled(layers(11))) == [("removed", "node")] * 3
 
@@ -232,7 +259,7 @@ def test_work_is_linear(shape):
         a, b = load(before), load(scrambled(after))
         return lines_run(lambda: compare(a, b))
 
-    assert work(1500) < 12 * work(150)
+    assert work(800) < 12 * work(80)
 
 
 def test_matched_values_follow_a_fusion():

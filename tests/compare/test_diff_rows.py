@@ -115,6 +115,7 @@ def test_defaults(old, new, same):
         (("Sub(a, z)", "Sub(a, x)"), ("rewired", "node", "main", "shift")),
         (("Exp(f)", "Log(f)"), ("changed", "node", "main/choose.then_branch", "inner")),
         (("Exp(f)", "Exp(a)"), ("rewired", "node", "main/choose.then_branch", "inner")),
+        (("float[N, 2] next)", "float[N, 2] idle)"), ("rewired", "output", BODY, "next")),
         (("Div(v, a)", "Div(a, v)"), ("rewired", "node", BODY, "deep")),
         (("idle = Cos(v)", ""), ("removed", "node", BODY, "idle")),
         (("Tanh(r)", "Sin(r)"), ("changed", "node", "my::Soft", "last")),
@@ -191,6 +192,15 @@ def test_a_dropped_loop_variable_does_not_disturb_the_others():
 def test_merged_copies_of_a_constant_are_one_row():
     split = parse("Add(l, w)", "Add(l, w2)", "<float[2] w", "<float[2] w2 = {1, 0}, float[2] w")
     assert only(split, parse())[5:7] == ("2 copies", "1 copy")
+
+
+@pytest.mark.parametrize(("ir_version", "expected"), [(3, []), (4, [("removed", "input")])])
+def test_an_initializer_is_an_input_only_where_it_can_be_overridden(ir_version, expected):
+    text = f"""<ir_version: {ir_version}, opset_import: ["": 9]>
+        g (float[1] x, float[1] w = {{2}}) => (float[1] y) {{ y = Mul(x, w) }}"""
+    frozen = (", float[1] w = {2}", "", "y =", "w = Constant<value = float[1] {2}>() y =")
+    found = diff(parse(text=text), parse(*frozen, text=text)).differences
+    assert [row[:2] for row in found] == expected
 
 
 def test_metadata():
