@@ -1,0 +1,66 @@
+"""Questions about the link between a node and the one before it."""
+
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from nbpasses.engine.proposal import Draft, op
+from nbpasses.facts import Facts, operators, parameters
+from nbpasses.facts.dims import Shape
+from nbpasses.facts.graphs import is_op, uses
+from nbpasses.rules.shapes import constant_target
+
+FLOATS = frozenset((ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE))
+# The types that numpy has by itself, and that back ends move about with every operator.
+PLAIN = (
+    FLOATS
+    | {ir.DataType.BOOL}
+    | {ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64)}
+)
+RESHAPING = (*sorted(operators.RESHAPES), "Transpose")
+
+_MOST_READERS = 16
+
+
+def absorbed(inner: ir.Node, by: Collection[str]) -> list[ir.Node]:
+    """What must go with a merge: the inner node, unless its other readers will skip it too."""
+    value = inner.outputs[0]
+    few = len(uses(value)) <= _MOST_READERS and not value.is_graph_output()
+    return [] if few and all(is_op(node, *by) for node, _ in uses(value)) else [inner]
+
+
+def only_reshapes(node: ir.Node | None, facts: Facts) -> bool:
+    """Whether a node leaves the elements in their order, as a Transpose of axes of size 1 does."""
+    if node is None or not is_op(node, *RESHAPING):
+        return False
+    if node.op_type != "Transpose":
+        return True
+    shape, perm = facts.shape(node.inputs[0]), parameters.perm(node, facts)
+    if shape is None or perm is None or facts.dtype(node.inputs[0]) not in PLAIN:
+        return False
+    moved = [axis for axis in perm if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
+def extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
+    """The axes of size 1 without which one shape is the other."""
+    extra: list[int] = []
+    for axis, size in enumerate(longer):
+        place = axis - len(extra)
+        if shorter[place : place + 1] != (size,):
+            if size != 1:
+                return None
+            extra.append(axis)
+    return extra if len(longer) - len(extra) == len(shorter) else None
+
+
+def reshaping(source: ir.Value | Draft, before: Shape, after: Shape) -> ir.Value | Draft | None:
+    """The source under another shape, by at most one node that computes no sizes."""
+    if before == after:
+        return source
+    if axes := extra_ones(after, before):
+        return op.Unsqueeze(source, axes=axes)
+    if axes := extra_ones(before, after):
+        return op.Squeeze(source, axes=axes)
+    target = constant_target(before, after)
+    return None if target is None else op.Reshape(source, shape=target)
