@@ -1,4 +1,4 @@
-"""Spell a draft for an opset: each parameter as an attribute or an input, each number as a tensor."""
+"""Spell a draft for an opset: a parameter as an attribute or an input, a number as a tensor."""
 
 from typing import Any, NamedTuple
 

@@ -1,5 +1,6 @@
 """Operators that move, select or make elements, and those that read a shape."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -138,9 +139,15 @@ def reshape(node: ir.Node, facts: Facts) -> Fact:
         for axis, item in enumerate(target):
             if item != -1 and isinstance(shape[axis], dims.Expr):
                 facts.assume_at_least(node, shape[axis], 1)
-    elif -1 in target and any(not dims.at_most(1, item) for item in target if item != -1):
-        shape[target.index(-1)] = None  # beside a real 0, back ends differ on what it means
+    elif -1 in target and not _zeros_cancel(source.shape or (), target):
+        shape[target.index(-1)] = None
     return _reshaped(source, shape)
+
+
+def _zeros_cancel(source: Shape, target: Sequence[Dim]) -> bool:
+    """Whether -1 means the same beside a real 0: onnxruntime then leaves all the zeros out."""
+    asked = Counter(item for item in target if item != -1 and not dims.at_most(1, item))
+    return not asked or asked == Counter(size for size in source if not dims.at_most(1, size))
 
 
 @infers("Flatten")

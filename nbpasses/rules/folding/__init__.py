@@ -6,10 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from nbpasses.engine.context import Context
-from nbpasses.engine.proposal import Keep, Outcome, Replace
+from nbpasses.engine.proposal import Keep, Outcome, Replace, op
 from nbpasses.engine.record import EXACT, ROUNDING
 from nbpasses.engine.rule import ANY, Family
-from nbpasses.facts import dims, effects, operators
+from nbpasses.facts import Facts, dims, effects, operators
 from nbpasses.facts.fact import as_tensor, computed, reshaped, size_in_bytes
 from nbpasses.facts.graphs import operands, subgraphs
 from nbpasses.rules.folding.kernels import Kernel, Undefined, kernel_for
@@ -50,7 +50,7 @@ def fold_exactly(node: ir.Node, facts: Context) -> Outcome:
     kernel = kernel_for(node, facts)
     if kernel is None:
         return Keep("no-kernel", f"nbpasses cannot compute this {node.op_type} as back ends do")
-    return _fold(node, kernel, facts) if kernel.exact else None
+    return evaluate(node, kernel, facts, facts.allowance) if kernel.exact else None
 
 
 @family.rule(
@@ -66,7 +66,9 @@ def fold_with_rounding(node: ir.Node, facts: Context) -> Outcome:
         if value is not None and facts.tensor(value) is None:
             return None
     kernel = kernel_for(node, facts) if node.version is not None and node.inputs else None
-    return None if kernel is None or kernel.exact else _fold(node, kernel, facts)
+    if kernel is None or kernel.exact:
+        return None
+    return evaluate(node, kernel, facts, facts.allowance)
 
 
 @family.rule(
@@ -85,7 +87,23 @@ def fold_constant_output(node: ir.Node, facts: Context) -> Outcome:
     return Replace(reshaped(tensor, tensor.shape.numpy()))
 
 
-def _fold(node: ir.Node, kernel: Kernel, facts: Context) -> Outcome:
+@family.rule(
+    "CastLike",
+    safety=EXACT,
+    example="""g (int64[3] x) => (int64[3] y) <float two = {2}> {
+        factor = CastLike(two, x)
+        y = Mul(x, factor) }""",
+)
+def settle_cast_like(node: ir.Node, facts: Context) -> Outcome:
+    """A CastLike to a type that is known is a Cast, and needs no second input."""
+    dtype = facts.dtype(node.inputs[1])
+    if dtype is None:
+        return None
+    return Replace(op.Cast(node.inputs[0], to=dtype, **node.attributes).named_after(node))
+
+
+def evaluate(node: ir.Node, kernel: Kernel, facts: Facts, allowance: int) -> Outcome:
+    """Replace a node on constants by its results, unless they are far larger than its inputs."""
     sources = [facts.of(value).tensor for value in operands(node)[: kernel.reads]]
     tensors = [tensor for tensor in sources if tensor is not None]
     results = [facts.of(value) for value in node.outputs]
@@ -96,7 +114,7 @@ def _fold(node: ir.Node, kernel: Kernel, facts: Context) -> Outcome:
         if fact.dtype is not None and fact.shape is not None and dims.is_static(fact.shape)
     ]
     growth = int(sum(sizes)) - sum(map(size_in_bytes, tensors))
-    if growth > 2 * facts.allowance:
+    if growth > 2 * allowance:
         return Keep("would-grow", f"the model would grow by {growth:,} bytes")
     if len(sizes) < len(results) and not kernel.bounded:
         return Keep("unknown-size", "the size of its result is not known in advance")

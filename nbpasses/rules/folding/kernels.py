@@ -239,62 +239,16 @@ def _softmax(node: ir.Node, facts: Facts) -> Kernel | None:
 
 
 # What onnx's reference implementation computes as onnxruntime does, on finite numbers.
-_SELECTING = [
-    "ArgMax",
-    "ArgMin",
-    "Clip",
-    "Compress",
-    "DepthToSpace",
-    "EyeLike",
-    "GatherElements",
-    "GatherND",
-    "IsInf",
-    "Max",
-    "Min",
-    "NonZero",
-    "Pad",
-    "ReduceMax",
-    "ReduceMin",
-    "Relu",
-    "ScatterND",
-    "Sign",
-    "SpaceToDepth",
-    "TopK",
-    "Trilu",
-]
-_SUMMING = "CumSum ReduceL1 ReduceProd ReduceSum ReduceSumSquare Sum".split()  # noqa: SIM905
-_ROUNDING = [
-    "Acos",
-    "Acosh",
-    "Asin",
-    "Asinh",
-    "Atan",
-    "Atanh",
-    "Celu",
-    "Conv",
-    "Cosh",
-    "Einsum",
-    "Elu",
-    "Erf",
-    "Gelu",
-    "Gemm",
-    "GlobalAveragePool",
-    "HardSigmoid",
-    "HardSwish",
-    "LayerNormalization",
-    "LeakyRelu",
-    "Mean",
-    "PRelu",
-    "ReduceL2",
-    "ReduceLogSumExp",
-    "ReduceMean",
-    "Selu",
-    "Sigmoid",
-    "Sinh",
-    "Softplus",
-    "Softsign",
-    "Tan",
-]
+_SELECTING = operators.names(
+    "ArgMax ArgMin Clip Compress DepthToSpace EyeLike GatherElements GatherND IsInf Max Min "
+    "NonZero Pad ReduceMax ReduceMin Relu ScatterND Sign SpaceToDepth TopK Trilu"
+)
+_SUMMING = operators.names("CumSum ReduceL1 ReduceProd ReduceSum ReduceSumSquare Sum")
+_ROUNDING = operators.names(
+    "Acos Acosh Asin Asinh Atan Atanh Celu Conv Cosh Einsum Elu Erf Gelu Gemm GlobalAveragePool "
+    "HardSigmoid HardSwish LayerNormalization LeakyRelu Mean PRelu ReduceL2 ReduceLogSumExp "
+    "ReduceMean Selu Sigmoid Sinh Softplus Softsign Tan"
+)
 _MOST_ELEMENTS = 2**16  # some of its operators loop in Python
 
 

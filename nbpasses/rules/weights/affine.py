@@ -10,7 +10,7 @@ from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Keep
 from nbpasses.engine.rule import Family
 from nbpasses.facts.fact import computed
-from nbpasses.facts.graphs import attribute, operand, optional
+from nbpasses.facts.graphs import attribute, operand, optional, producer
 
 family = Family("fuse_into_weights", "Fold scales, biases and padding into Conv, Gemm and pools.")
 
@@ -32,7 +32,7 @@ class Affine(NamedTuple):
 
 
 def data_input(node: ir.Node, facts: Context) -> ir.Value | None:
-    """The input that an affine node works on, if all its other inputs are initializers or constants."""
+    """The input that an affine node works on, if all its others are stored in the model."""
     first, *others = node.inputs
     if all(_is_stored(other, facts) for other in others):
         return first
@@ -42,6 +42,18 @@ def data_input(node: ir.Node, facts: Context) -> ir.Value | None:
 
 def _is_stored(value: ir.Value | None, facts: Context) -> bool:
     return value is not None and (value.is_initializer() or facts.tensor(value) is not None)
+
+
+def ends_a_formula(source: ir.Value | None) -> bool:
+    """Whether a scale of this value is the last step of a Gelu or a normalization.
+
+    Back ends fuse those only while they are whole, which is worth more than the node.
+    """
+    if (divide := producer(source, "Div")) is not None:
+        return producer(divide.inputs[1], "Sqrt") is not None
+    multiply = producer(source, "Mul")
+    sums = [producer(value, "Add") for value in multiply.inputs] if multiply else []
+    return any(producer(value, "Erf", "Tanh") for add in sums if add for value in add.inputs)
 
 
 def as_affine(node: ir.Node, facts: Context, rank: int, axis: int, channels: int) -> Affine | None:

@@ -15,9 +15,11 @@ from nbpasses.rules.weights.affine import (
     AFFINE,
     EXTREME,
     FLOATS,
+    Affine,
     as_affine,
     bias_of,
     data_input,
+    ends_a_formula,
     family,
     scaled,
     shifted,
@@ -28,7 +30,7 @@ _LARGEST_INPUT_SHIFT = 16  # beyond it, the input may be what cancels the shift
 
 
 class _Filters(NamedTuple):
-    """The constant weight of a convolution. Its first two axes are channels, the first in groups."""
+    """The constant weight of a convolution. Its first two axes are the channels."""
 
     weight: ir.TensorProtocol
     groups: int
@@ -81,7 +83,7 @@ def _weight_obstacle(conv: ir.Node, other: ir.Node, facts: Context) -> Keep | No
         y = Mul(t, gain) }""",
 )
 def fuse_into_conv_output(node: ir.Node, facts: Context) -> Outcome:
-    """A BatchNormalization, scale or shift of each channel of a convolution goes into its weights."""
+    """A BatchNormalization, scale or shift after a convolution goes into its weights."""
     if not (producer(node.inputs[0], *_CONVS) or producer(node.inputs[1], *_CONVS)):
         return None
     conv = producer(data_input(node, facts), *_CONVS)
@@ -115,16 +117,15 @@ def fuse_into_conv_output(node: ir.Node, facts: Context) -> Outcome:
         y = Conv<pads = [1, 1]>(t, w) }""",
 )
 def fuse_into_conv_input(conv: ir.Node, facts: Context) -> Outcome:
-    """A scale of each channel before a convolution goes into its weights; without padding, a shift too."""
+    """A scale before a convolution goes into its weights, and without padding so does a shift."""
     node = producer(conv.inputs[0], *AFFINE)
     filters = (
         _Filters.of(conv, facts) if node is not None and sole_reader(node.outputs[0]) else None
     )
     if node is None or filters is None:
         return None
-    channels = filters.channels(output=False)
-    affine = as_affine(node, facts, filters.rank, 1, channels)
-    if affine is None or not _has_all_channels(affine.source, filters, facts):
+    affine = _input_affine(node, filters, facts)
+    if affine is None:
         return None
     weight = conv.inputs[1] if affine.scale is None else filters.scaled(affine.scale, output=False)
     if affine.shift is None:
@@ -158,14 +159,14 @@ def fuse_into_conv_input(conv: ir.Node, facts: Context) -> Outcome:
     )
 
 
-def _has_all_channels(source: ir.Value, filters: _Filters, facts: Context) -> bool:
-    """Whether the constant does not broadcast the source up to what the convolution takes."""
-    shape = facts.shape(source)
-    return (
-        shape is not None
-        and len(shape) == filters.rank
-        and shape[1] == filters.channels(output=False)
-    )
+def _input_affine(node: ir.Node, filters: _Filters, facts: Context) -> Affine | None:
+    channels = filters.channels(output=False)
+    affine = as_affine(node, facts, filters.rank, 1, channels)
+    if affine is None or ends_a_formula(affine.source):
+        return None
+    # The constant must not be what broadcasts the source up to the convolution's channels.
+    shape = facts.shape(affine.source) or ()
+    return affine if len(shape) == filters.rank and shape[1] == channels else None
 
 
 def _scale_past_shift(
@@ -173,15 +174,11 @@ def _scale_past_shift(
 ) -> Replace | None:
     """`x * a + b` is `(x + b / a) * a`, and that scale can go into a convolution that pads."""
     mul = producer(data_input(add, facts), "Mul", "Div") if add.op_type == "Add" else None
-    affine = mul and as_affine(mul, facts, filters.rank, 1, len(shift))
+    affine = mul and _input_affine(mul, filters, facts)
     if mul is None or affine is None or affine.scale is None or not sole_reader(mul.outputs[0]):
         return None
     weight = filters.scaled(affine.scale, output=False)
-    if (
-        weight is None
-        or not np.all(affine.scale)
-        or not _has_all_channels(affine.source, filters, facts)
-    ):
+    if weight is None or not np.all(affine.scale):
         return None
     moved = shift / affine.scale
     if filters.weight.dtype is ir.DataType.FLOAT16 or not np.all(np.abs(moved) < 2.0**40):

@@ -8,9 +8,10 @@ import onnx_ir as ir
 from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Draft, Keep, Outcome, Replace, op
 from nbpasses.engine.record import ROUNDING
-from nbpasses.facts import parameters
+from nbpasses.facts import operators, parameters
 from nbpasses.facts.fact import computed
 from nbpasses.facts.graphs import attribute, node_name, optional, producer, sole_reader
+from nbpasses.rules.patterns import overridable
 from nbpasses.rules.weights.affine import (
     AFFINE,
     EXTREME,
@@ -18,12 +19,14 @@ from nbpasses.rules.weights.affine import (
     as_affine,
     bias_of,
     data_input,
+    ends_a_formula,
     family,
     scaled,
     shifted,
 )
 
 _PRODUCTS = ("Gemm", "MatMul")
+_LONGEST_PATH = 6
 
 
 def _as_gemm(product: ir.Node, *inputs: Any, **parameters: Any) -> Draft:
@@ -162,8 +165,7 @@ def fuse_into_matrix_input(product: ir.Node, facts: Context) -> Outcome:
     source = data_input(node, facts)
     shape, down = facts.shape(source), bool(attribute(product, "transB", 0))
     rows = weight.shape.numpy()[down]
-    # The last scale of a normalization or an activation is part of what back ends fuse.
-    if not shape or shape[-1] != rows or producer(source, "Mul", "Div"):
+    if not shape or shape[-1] != rows or ends_a_formula(source):
         return None
     affine = as_affine(node, facts, len(shape), len(shape) - 1, rows)
     if affine is None or affine.scale is None:
@@ -172,6 +174,61 @@ def fuse_into_matrix_input(product: ir.Node, facts: Context) -> Outcome:
     if new_weight is None:
         return EXTREME
     return Replace(op.like(product, source, new_weight, *product.inputs[2:]))
+
+
+@family.rule(
+    "Mul",
+    "Div",
+    safety=ROUNDING,
+    example="""g (float[N,4,2] x) => (float[N,2,4] y)
+        <float[2,2] w = {1, -2, 0.5, 3}, float eight = {8}> {
+        t = MatMul(x, w)
+        u = Transpose<perm = [0, 2, 1]>(t)
+        y = Div(u, eight) }""",
+)
+def move_scale_into_weights(node: ir.Node, facts: Context) -> Outcome:
+    """One factor for all elements passes back through moves and products, into the weights."""
+    source = data_input(node, facts)
+    path = _path_to_weights(node, source, facts) if source is not None else []
+    affine = (
+        as_affine(node, facts, facts.rank(source) or 0, -1, 1)
+        if path and facts.rank(source)
+        else None
+    )
+    if affine is None or affine.scale is None:
+        return None
+    moved: Any = None
+    for step in reversed(path):
+        inputs: list[Any] = list(step.inputs)
+        carrier = inputs.index(data_input(step, facts)) if step.op_type == "Add" else 0
+        stored = 1 if moved is None else 1 - carrier if step.op_type == "Add" else None
+        if stored is not None:
+            inputs[stored] = scaled(facts.tensor(inputs[stored]), affine.scale, np.squeeze)  # type: ignore[arg-type]
+            if inputs[stored] is None:
+                return EXTREME
+        if moved is not None:
+            inputs[carrier] = moved
+        moved = op.like(step, *inputs)
+    return Replace(moved, absorbs=path)
+
+
+def _path_to_weights(node: ir.Node, value: ir.Value, facts: Context) -> list[ir.Node]:
+    """The nodes from a scale back to a MatMul with weights, each linear and read once."""
+    path: list[ir.Node] = []
+    while len(path) < _LONGEST_PATH and sole_reader(value):
+        step = producer(value, "Add", "MatMul", "Transpose", *operators.RESHAPES)
+        if step is None:
+            break
+        path.append(step)
+        if step.op_type == "MatMul" and _weight(step, facts) is not None:
+            return path if any(other.op_type != "Add" for other in path[:-1]) else []
+        if step.op_type == "MatMul" and not sole_reader(node.outputs[0], "Softmax"):
+            break  # back ends know masked attention by the scale between its product and its mask
+        following = data_input(step, facts) if step.op_type == "Add" else step.inputs[0]
+        if following is None or (step.op_type == "Add" and overridable(facts, *step.inputs)):
+            break
+        value = following
+    return []
 
 
 @family.rule(

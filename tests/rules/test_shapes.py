@@ -1,0 +1,86 @@
+import pytest
+
+from support import ops, optimized, parse, reasons
+
+SIZES = {"N": (0, 1, 2), "L": (0, 1, 3), "M": (1, 3)}
+CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] four = {4},
+    int64[1] rest = {-1}, int64 first = {0}, int64 second = {1}>"""
+DIMS = "s = Shape(x)  n = Gather(s, zero)  l = Gather(s, one)"
+
+
+def left(body, inputs="float[N,L,4] x", output="float[] y"):
+    model = parse(f"g ({inputs}) => ({output}) {CONSTANTS} {{ {body} }}")
+    model.graph.output[0].type.tensor_type.shape.SetInParent()
+    return optimized(model, dims={k: v for k, v in SIZES.items() if k in inputs})
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "t = Concat<axis=0>(n, l, two, two)",
+        "t = Concat<axis=0>(n, rest)",
+        "m = Mul(n, l)  t = Concat<axis=0>(m, four)",
+        "t = Concat<axis=0>(n, l, rest, two)",
+    ],
+)
+def test_a_target_becomes_a_constant_and_holds_for_empty_inputs(target):
+    report = left(f"{DIMS} {target} y = Reshape<allowzero = {int('Mul' in target)}>(x, t)")
+    assert ops(report.model) == ["Reshape"]
+
+
+def test_a_target_that_minus_one_cannot_say_for_an_empty_batch_stays():
+    report = left(
+        f"{DIMS} m = Mul(l, four)  t = Concat<axis=0>(n, m)  y = Reshape<allowzero=1>(x, t)"
+    )
+    assert reasons(report, "make_reshape_target_constant") == ["dynamic-target"]
+
+
+def test_a_size_that_may_be_zero_is_not_taken_for_the_size_that_it_would_copy():
+    report = left(
+        f"{DIMS} t = Concat<axis=0>(l, n, four)  r = Reshape(x, t)  y = Shape(r)",
+        output="int64[] y",
+    )
+    assert "Reshape" in ops(report.model)
+
+
+def test_a_product_tells_that_its_inner_sizes_agree():
+    report = left(
+        "p = MatMul(a, b)  k = Shape<start=1>(a)  f = Cast<to=1>(k)  y = Mul(p, f)",
+        "float[N,M] a, float[3,L] b",
+    )
+    assert "Shape" not in ops(report.model)
+
+
+def test_what_only_a_branch_implies_is_not_used_outside_it():
+    report = left(
+        """p = If(c) <then_branch = a () => (float[N,2] u) { u = MatMul(x, w) },
+                      else_branch = b () => (float[N,M] v) { v = Relu(x) }>
+           k = Shape<start=1>(x)  f = Cast<to=1>(k)  y = Mul(p, f)""",
+        "bool c, float[N,M] x, float[3,2] w",
+    )
+    assert "Shape" in ops(report.model)
+
+
+def test_equal_expressions_are_computed_once():
+    report = left(
+        f"""{DIMS} a = Add(l, one)  b = Mul(a, n)  c = Mul(n, l)  d = Add(n, c)
+        y = Sub(b, d)""",
+        output="int64[] y",
+    )
+    assert ops(report.model) == []
+
+
+def test_arithmetic_on_an_integer_input_may_overflow_and_is_left_alone():
+    model = parse("""g (int64[1] k) => (bool[1] y) <int64[1] one = {1}> {
+        next = Add(k, one)  y = Greater(next, k) }""")
+    assert ops(optimized(model, given={"k": [[2**63 - 1], [0]]}).model) == ["Add", "Greater"]
+
+
+@pytest.mark.parametrize("where", ["value_info", "output"])
+def test_a_stale_declared_shape_is_not_believed(where):
+    stale = "float[1,3] t"
+    model = parse(f"""g (float[N,3] x) => (int64[2] y{f", {stale}" * (where == "output")})
+        {f"<{stale}>" * (where == "value_info")} {{ u = Relu(x)  t = Identity(u)  y = Shape(t) }}""")
+    result = optimized(model).model
+    assert "Shape" in ops(result)
+    assert not any(info.type.tensor_type.shape.dim for info in result.graph.value_info)
