@@ -94,9 +94,19 @@ class Driver:
         self._work_through(
             [node for node in facts.layout.position if node.graph is not None] if first else nodes
         )
+        self._try_late_rules(nodes)
         self._sweep(roots.CONSTANT, self._constants())
         self._sweep(roots.FUNCTION, list(model.functions.values()))
         self._sweep(roots.MODEL, [model])
+
+    def _try_late_rules(self, nodes: list[ir.Node]) -> None:
+        late = [rule for rule in self._rules if rule.late]
+        kinds = {root for rule in late for root in rule.roots}
+        for node in reversed([node for node in nodes if node.op_type in kinds]):
+            for rule in late:
+                if node.graph is not None and node.op_type in rule.roots:
+                    if (node.version or 0) >= rule.since:
+                        self._try([rule], node)
 
     def _constants(self) -> Iterable[ir.Value]:
         layout = self._bench.facts.layout
@@ -146,6 +156,7 @@ class Driver:
                 if (kind in rule.roots or roots.ANY in rule.roots)
                 and (node.version or rule.since) >= rule.since
                 and (rule.backward or not backward)
+                and not rule.late
             ]
         rules = self._by_kind[key]
         if backward and rules:

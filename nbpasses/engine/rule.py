@@ -48,6 +48,7 @@ class Rule(Member):
     since: int = 7  # before opset 7, operators broadcast differently and few rules hold
     # Also tried from the outputs backward first, so that one change takes a whole chain with it.
     backward: bool = False
+    late: bool = False  # tried only when the other rules have been through the whole graph
     speculative: bool = False  # it offers another spelling, and saving nothing is no near miss
 
 

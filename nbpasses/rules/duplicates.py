@@ -83,7 +83,7 @@ def merge_common_subexpression(node: ir.Node, facts: Context) -> Outcome:
     """A node that repeats an earlier one, on the same inputs, can read that one's result."""
     if node.op_type == "Identity" and not node.domain:
         return None
-    key = _key(node, facts, {})
+    key = node_key(node, facts, {})
     # The latest twin in each enclosing scope is enough: an earlier one would have absorbed it.
     table, graph = facts.memo.setdefault("expressions", {}), node.graph
     while graph is not None:
@@ -99,7 +99,7 @@ def merge_common_subexpression(node: ir.Node, facts: Context) -> Outcome:
 def _can_stand_in(twin: ir.Node, node: ir.Node, key: Hashable, facts: Context) -> bool:
     if twin.graph is None or not twin.outputs or not facts.layout.visible(twin.outputs[0], node):
         return False
-    return _key(twin, facts, {}) == key  # it may have been edited since
+    return node_key(twin, facts, {}) == key  # it may have been edited since
 
 
 def _merge(node: ir.Node, twin: ir.Node, facts: Context) -> Outcome:
@@ -116,7 +116,7 @@ def _merge(node: ir.Node, twin: ir.Node, facts: Context) -> Outcome:
     return Replace(*outputs, why=f"It repeats {node_name(twin)}.")
 
 
-def _key(node: ir.Node, facts: Context, local: dict[ir.Value, Hashable]) -> Hashable:
+def node_key(node: ir.Node, facts: Context, local: dict[ir.Value, Hashable]) -> Hashable:
     """Equal for nodes that compute the same. `local` numbers the values of enclosing bodies."""
     inputs = [local[v] if v in local else _number(v, facts) for v in node.inputs]  # type: ignore[index]
     ordered = (
@@ -166,7 +166,7 @@ def graph_key(graph: ir.Graph, facts: Context, outer: dict[ir.Value, Hashable]) 
     steps = []
     for node in graph:
         if node.op_type != "Constant" or facts.tensor(node.outputs[0]) is None:
-            steps.append(_key(node, facts, local))
+            steps.append(node_key(node, facts, local))
             local.update([(value, len(local) + index) for index, value in enumerate(node.outputs)])
     results = [local[v] if v in local else _number(v, facts) for v in graph.outputs]
     return len(graph.inputs), (*steps,), (*results,)
