@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from nbpasses.views.diff import Diff
     from nbpasses.views.verification import Verification
 
+__version__ = "0.1.0"
+
 __all__ = [
     "EXACT",
     "ROUNDING",
@@ -57,8 +59,6 @@ _ON_FIRST_USE = {"Diff": "nbpasses.views.diff", "Verification": "nbpasses.views.
 def __getattr__(name: str) -> Any:
     if name in _ON_FIRST_USE:
         return getattr(importlib.import_module(_ON_FIRST_USE[name]), name)
-    if name == "__version__":
-        return importlib.import_module("importlib.metadata").version(__name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import nbpasses as nbp
 from nbpasses import flags
 from nbpasses.engine.rule import members
+from nbpasses.errors import suggestion
 from nbpasses.pipeline import default_stages
 from nbpasses.report import checked_name, write_text
 from nbpasses.views.words import printable
@@ -99,15 +100,19 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     if not words or words[0].startswith("-"):
         return top.parse_args(words)
     if words[0] not in commands.choices:
-        hint = nbp.errors.suggestion(words[0], commands.choices)
+        hint = suggestion(words[0], commands.choices)
         raise nbp.OptionError(f"There is no command {words[0]!r}{hint}")
-    chosen = commands.choices[words[0]]
-    return chosen.parse_args(flags.spelled_out(chosen, words[1:]))
+    return commands.choices[words[0]].parse_words(words[1:])
 
 
 _VERIFY_FLAGS: dict[str, dict[str, Any]] = {
     "inputs": {"metavar": "NPZ", "action": "append", "help": "a numpy.savez file of inputs"},
-    "dims": {"metavar": "NAME=SIZES", "action": "append", "type": flags.sizes, "help": "sizes"},
+    "dims": {
+        "metavar": "NAME=SIZES",
+        "action": "append",
+        "type": flags.sizes,
+        "help": "a size or a shape",
+    },
     "rtol": {"metavar": "X", "type": float, "help": "a relative tolerance"},
     "atol": {"metavar": "X", "type": float, "help": "an absolute tolerance"},
     "seed": {"metavar": "N", "type": int, "help": "the seed of invented inputs"},

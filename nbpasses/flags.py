@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from nbpasses.engine.plan import Options
@@ -30,6 +30,17 @@ class Parser(argparse.ArgumentParser):
         if flag not in self.flags:
             raise OptionError(f"There is no option {word!r}{suggestion(flag, self.flags)}")
         return flag
+
+    def parse_words(self, words: Iterable[str]) -> argparse.Namespace:
+        checked: list[str] = []
+        for word in words:
+            if is_flag(word) and "--" not in checked:
+                flag, equals, value = word.partition("=")
+                if value == "--":  # which some releases of argparse turn into an empty list
+                    raise OptionError(f"{flag} cannot take '--'.")
+                word = self.flag(flag) + equals + value
+            checked.append(word)
+        return self.parse_args(checked)
 
     def error(self, message: str) -> NoReturn:
         raise OptionError(f"{message[0].upper()}{message[1:]}.")
@@ -80,7 +91,8 @@ def add_options(parser: Parser) -> None:
         flag = "--" + field.name.replace("_", "-")
         settings = _SHAPED_FLAGS.get(field.name, usual)
         parser.add_argument(flag, help=field.metadata["summary"], **settings)
-    parser.add_argument("--freeze", help="do so for one such input alone", **_repeated("NAME"))
+    about = "as --freeze-initializers, for this input alone"
+    parser.add_argument("--freeze", help=about, **_repeated("NAME"))
     parser.add_argument("--recipe", metavar="PATH", help="replay the recipe in this file")
 
 
@@ -111,13 +123,3 @@ def write_files(report: Report, arguments: argparse.Namespace) -> None:
         report.to_html(arguments.html)
     if arguments.save_recipe is not None:
         report.save_recipe(arguments.save_recipe)
-
-
-def spelled_out(parser: Parser, words: Iterable[str]) -> Sequence[str]:
-    """The words with each flag checked, and spelled as the parser knows it."""
-    found: list[str] = []
-    for word in words:
-        flag, equals, value = word.partition("=")
-        is_plain = "--" in found or not is_flag(word)
-        found.append(word if is_plain else parser.flag(flag) + equals + value)
-    return found

@@ -13,9 +13,7 @@ from IPython.core.magic import (
     magics_class,
     needs_local_scope,
     no_var_expand,
-    output_can_be_silenced,
 )
-from IPython.utils.text import DollarFormatter
 
 from nbpasses import flags, magic_line, steering
 from nbpasses.engine.examples import HEADER
@@ -49,6 +47,7 @@ def _parser() -> flags.Parser:
 
 
 PARSER = _parser()
+_FIELD = re.compile(r"\$([^\W\d]\w*)|\$?\{([^{}]+)\}")
 
 
 @magics_class
@@ -56,7 +55,6 @@ class OptimizeMagics(Magics):
     @line_cell_magic
     @no_var_expand
     @needs_local_scope
-    @output_can_be_silenced
     def optimize(self, line: str, cell: str | None = None, local_ns: Any = None) -> Report | None:
         __tracebackhide__ = True  # IPython then leaves this frame out of a user's traceback
         scope = _Scope(self.shell, local_ns)
@@ -79,7 +77,7 @@ class OptimizeMagics(Magics):
         if arguments.save is not None:
             report.save(arguments.save, arguments.external_data)
         flags.write_files(report, arguments)
-        return report
+        return None if arguments.quiet else report
 
     optimize.__doc__ = PARSER.format_help()
 
@@ -94,9 +92,13 @@ class _Scope:
             self.names = {**shell.user_ns, **local}
 
     def expand(self, word: str) -> str:
-        # IPython's own expansion leaves a typo in place, which would then name a file.
+        """IPython's own way leaves a typo in place, to name a file, and fails on `$stem.onnx`."""
+
+        def fill(field: re.Match[str]) -> str:
+            return eval("f" + repr(f"{{{field[1] or field[2]}}}"), self.names)
+
         try:
-            return DollarFormatter().vformat(word, [], dict(self.names))
+            return _FIELD.sub(fill, word)
         except Exception as error:
             raise OptionError(
                 f"{word!r} cannot be filled in ({error}); between single quotes it stays as it is."
@@ -106,17 +108,16 @@ class _Scope:
         __tracebackhide__ = True
         if not source:
             raise OptionError("%optimize needs a model, as a path or an expression; see --help.")
+        if field := _FIELD.fullmatch(source):  # as it is, since it may be a model and no path
+            source = (field[1] or field[2]).strip()
         if source in self.names:
             return self.names[source]
         literal = magic_line.text_of(source, str)
-        if source[0] not in "rRfF" or source[-1] not in "'\"":
-            if os.path.isfile(os.path.expanduser(literal)):
-                return literal
-        if magic_line.is_quoted(source) or source.startswith(("$", "{")):
-            if (name := re.fullmatch(r"\$(\w+)|\{(\w+)\}", source)) is not None:
-                return self.model_of_line(name[1] or name[2])
+        if os.path.isfile(os.path.expanduser(literal)):
+            return literal
+        if magic_line.is_quoted(source):
             return magic_line.text_of(source, self.expand)
-        is_path = re.search(r"\.onnx\w*$", source, re.IGNORECASE) is not None
+        is_path = re.search(r"^\$|\.onnx\w*$", source, re.IGNORECASE) is not None
         try:
             return eval(compile(source, "<%optimize>", "eval"), self.names)
         except Exception as error:

@@ -15,11 +15,12 @@ LONGEST_LINE = 100_000
 
 
 def parse(line: str, parser: Parser, expand: Callable[[str], str]) -> argparse.Namespace:
-    """The flags, with the rest of the line as `.model`. `expand` fills in `$name` and `{name}`."""
+    """The flags, `.model` and `.quiet`. `expand` fills in `$name` and `{name}`."""
     if len(line) > LONGEST_LINE:
         raise OptionError(f"The line is past the limit of {LONGEST_LINE:,} characters.")
     spans = list(_words(line))
-    if spans and line[spans[-1][1] - 1] == ";":  # IPython's way to hide the output
+    # IPython's own check for the semicolon that hides output fails on lines that are not Python.
+    if quiet := bool(spans) and line[spans[-1][1] - 1] == ";":
         start, end = spans.pop()
         spans += [(start, end - 1)] * (end - 1 > start)
     flags, model = [], []
@@ -35,7 +36,8 @@ def parse(line: str, parser: Parser, expand: Callable[[str], str]) -> argparse.N
             if not value or is_flag(value):
                 raise OptionError(f"{flag} needs a value: {parser.flags[flag].metavar}.")
         flags.append(f"{flag}={text_of(value, expand)}" if has_value or value else flag)
-    arguments = parser.parse_args(flags)
+    arguments = parser.parse_words(flags)
+    arguments.quiet = quiet
     if model and model[-1] - model[0] >= len(model):
         first, last = (line[slice(*spans[index])] for index in (model[0], model[-1]))
         raise OptionError(

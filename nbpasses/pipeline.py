@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -10,26 +9,26 @@ from typing import TYPE_CHECKING, Any
 import onnx
 import onnx_ir as ir
 
-from nbpasses import io
+from nbpasses import io, steering
 from nbpasses.engine.plan import Options
 from nbpasses.engine.proposal import Outcome
 from nbpasses.engine.record import EXACT, FOREIGN, ROUNDING
 from nbpasses.engine.rule import Rule, Step, describe, members
 from nbpasses.errors import ModelError, OptionError, RuleError, suggestion
-from nbpasses.report import Report, explain
-from nbpasses.rules import FAMILIES, OPT_INS
+from nbpasses.purity import guarded
+from nbpasses.report import OPTIMIZE, Report, explain
+from nbpasses.rules import OPT_INS
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Stage = tuple[Rule, ...] | Step
 
-USER_PASS = "user_rules"
 _user_rules: dict[str, Rule] = {}
 
 
 class Pass(ir.passes.FunctionalPass):
-    """A set of rules. It is also an `onnx_ir` pass, and never changes the model that it is given."""
+    """A set of rules. It is also an `onnx_ir` pass, and never changes the model it is given."""
 
     def __init__(self, name: str, summary: str, stages: tuple[Stage, ...], spelling: str) -> None:
         self.name, self.summary, self.stages = name, summary, stages
@@ -71,20 +70,23 @@ class Pipeline(Pass):
 
 
 def _foreign(foreign: ir.passes.PassBase) -> Pass:
+    if isinstance(foreign, type):
+        raise OptionError(f"A Pipeline takes a pass, not its class; write {foreign.__name__}().")
     if not isinstance(foreign, ir.passes.PassBase):
         raise OptionError(f"A Pipeline takes passes of nbpasses or of onnx_ir, not {foreign!r}.")
     name = type(foreign).__name__
 
     def rewrite(before: io.Snapshot, options: Options) -> tuple[io.Snapshot, str] | None:
-        result = foreign(before.public_ir())
+        model = before.public_ir()
+        untouched = before.with_ir(model)
+        result = foreign(model)
         try:
-            loaded = io.load(result.model)
+            after = before.with_ir(result.model)
         except ModelError as error:
             raise RuleError(f"The pass {name} broke the model: {error}") from error
         # Its own word on whether it modified anything is not needed, and not always true.
-        if loaded.skeleton == before.skeleton:
+        if after.skeleton == untouched.skeleton:
             return None
-        after = dataclasses.replace(loaded, name=before.name, external=before.external)
         return after, f"The onnx_ir pass {name} changed the model."
 
     doc = describe(type(foreign))["doc"]
@@ -131,16 +133,15 @@ def rule(*operators: str, safety: str = ROUNDING) -> Callable[[Callable[..., Out
 
     def add(match: Callable[..., Outcome]) -> UserRule:
         fields = describe(match)
-        taken = {name for one in members(_built_in_stages()) for name in (one.name, one.pass_name)}
-        if fields["name"] in taken:
+        if fields["name"] in steering.rule_names(()):
             raise OptionError(
                 f"nbpasses has a rule or pass {fields['name']!r}; choose another name."
             )
         added = _user_rules[fields["name"]] = Rule(
-            match=match,
+            match=guarded(match),
             roots=operators,
             safety=safety,
-            pass_name=USER_PASS,
+            pass_name=steering.USER_PASS,
             built_in=False,
             since=1,
             **fields,
@@ -150,12 +151,8 @@ def rule(*operators: str, safety: str = ROUNDING) -> Callable[[Callable[..., Out
     return add
 
 
-def _built_in_stages(*first: Rule) -> tuple[Stage, ...]:
-    return (*OPT_INS, (*first, *(one for family in FAMILIES for one in family.rules)))
-
-
 def default_stages() -> tuple[Stage, ...]:
-    return _built_in_stages(*_user_rules.values())
+    return (*OPT_INS, (*_user_rules.values(), *steering.BUILT_IN_RULES))
 
 
 def optimize(model: Any, **options: Any) -> Report:
@@ -178,7 +175,7 @@ def optimize(model: Any, **options: Any) -> Report:
         inline_functions: replace each call of a local function with its body.
         opset: upgrade to this opset, and fuse into the operators that it has.
     """
-    return explain(model, default_stages(), options, "nbp.optimize")
+    return explain(model, default_stages(), options, OPTIMIZE)
 
 
 def rules() -> pd.DataFrame:

@@ -113,7 +113,7 @@ class Options:
                     f"{name}= takes {fields[name]['takes']}, not {given!r}."
                 ) from None
         for name in values.get("avoid_ops", ()):
-            if "::" not in name and not onnx.defs.has(name):
+            if "::" not in name and not (name.isascii() and onnx.defs.has(name)):
                 known = (schema.name for schema in onnx.defs.get_all_schemas())
                 raise OptionError(f"ONNX has no operator {name!r}{suggestion(name, known)}")
         return cls(**values)
