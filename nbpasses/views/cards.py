@@ -11,7 +11,9 @@ from nbpasses.views.words import LONGEST, count, shorten
 def change(row: Change, remark: str = "", *, drawn: bool = True) -> Markup:
     facts = " · ".join(filter(None, (groups.effect([row]), remark, row.id)))
     title = m.tag("div", m.tag("b", row.rule), " ", html.safety(row.safety), m.muted(" · ", facts))
-    return m.callout(m.GREEN, title, _reason(row)) + (picture.image(row.patch) if drawn else "")
+    whole = m.muted("See it with ", m.code(f"report.diff({row.id!r})")) if row.models else ""
+    card = m.callout(m.GREEN, title, _reason(row), whole)
+    return card + picture.image(groups.patch_of(row)) if drawn else card
 
 
 def kept(row: Kept) -> Markup:

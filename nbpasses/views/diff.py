@@ -66,7 +66,7 @@ class Diff:
             return m.root(title, m.tag("div", _values(row, LONGEST)), drawn)
 
         facets = {"kind": "kind", "subject": "what", "operator": "op", "scope": "scope"}
-        browser = Browser(facets, _line, detail)
+        browser = Browser(facets, lambda row: _subject(row, 60), detail)
         browser.show(self._rows)
         return stack(m.root(self._headline()), browser)
 
@@ -160,9 +160,12 @@ def _values(row: Difference, width: int) -> str:
     return _change(row, width, "→")
 
 
+def _subject(row: Difference, width: int) -> str:
+    return f"{row.kind} {row.what} {place(row.op, row.name, row.scope, width)}"
+
+
 def _line(row: Difference) -> str:
-    subject = f"{row.kind} {row.what} {place(row.op, row.name, row.scope)}"
-    return ": ".join(filter(None, (subject, _change(row, LONGEST, "->"))))
+    return ": ".join(filter(None, (_subject(row, LONGEST), _change(row, LONGEST, "->"))))
 
 
 def _kind(row: Difference) -> Markup:

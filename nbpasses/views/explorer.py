@@ -107,7 +107,8 @@ class Explorer(w.VBox):
 
     def _detail(self, change: Change) -> Markup:
         if state := self._state(change):
-            return m.root(m.callout(m.AMBER, f"Not applied: {state}."), cards.change(change))
+            said = "is switched off" if state == "off" else f"{state}, after what is switched off"
+            return m.root(m.callout(m.AMBER, f"This change {said}."), cards.change(change))
         change, left = self._landed[change.id]
         return m.root(cards.change(change, f"{count(left, 'node')} left after it"))
 

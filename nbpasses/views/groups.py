@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from nbpasses.engine.record import Change, Kept, NodeSketch, Patch
 from nbpasses.views.words import count, signed, size
 
 T = TypeVar("T")
+
+SMALL_MODEL = 50  # nodes
 
 
 class Group(NamedTuple):
@@ -75,13 +77,23 @@ def by_reason(kept: Iterable[Kept]) -> list[list[Kept]]:
 
 
 def by_structure(changes: Iterable[Change]) -> list[Group]:
-    """One group for each shape of edit that a rule made. Whole-model steps have no picture."""
-    drawable = (change for change in changes if any(change.patch))
-    groups = collect(drawable, lambda change: (change.rule, structure(change.patch)))
-    return [
-        Group(same[0].rule, same[0].patch, len(same), effect(same))
-        for same in sorted(groups, key=saving, reverse=True)
-    ]
+    """One group for each shape of edit that a rule made, if there is something to draw."""
+    alike = collect(changes, lambda c: c.id if c.models else (c.rule, structure(c.patch)))
+    found = (
+        Group(same[0].rule, patch_of(same[0]), len(same), effect(same))
+        for same in sorted(alike, key=saving, reverse=True)
+    )
+    return [group for group in found if any(group.patch)]
+
+
+def patch_of(change: Change) -> Patch:
+    """A whole-model step records no patch, so on a small model one is made from its diff."""
+    if change.models is None or max(model.node_count for model in change.models) > SMALL_MODEL:
+        return change.patch
+    from nbpasses.compare.diff import of_change
+
+    fields: Iterable[Any] = zip(*of_change(change).patches, strict=True)
+    return Patch._make([sum(parts, ()) for parts in fields] or Patch())
 
 
 def structure(patch: Patch) -> Hashable:
@@ -108,9 +120,20 @@ def _wiring(nodes: Sequence[NodeSketch]) -> Hashable:
 def offers(kept: Iterable[Kept], most: int = 3) -> list[Offer]:
     """The options that would save most."""
     found = []
-    for rows in collect((row for row in kept if row.option), lambda row: row.option):
-        # Two rules that want the same node cannot both have it.
-        rivals = collect(rows, lambda row: (row.scope, row.node))
-        saves = sum(max(row.saves for row in same) for same in rivals)
-        found.append(Offer(rows[0].option, saves, len(rivals)))
+    asked = collect((row for row in kept if row.option), lambda row: row.option)
+    for ladder in collect(asked, lambda rows: _limit(rows[0].option)[0]):
+        best: dict[tuple[str, str], int] = {}  # two rules that want one node cannot both have it
+        saves = 0
+        for rows in sorted(ladder, key=lambda rows: _limit(rows[0].option)):
+            for row in rows:
+                held = best.get((row.scope, row.node), 0)
+                best[row.scope, row.node] = max(held, row.saves)
+                saves += max(0, row.saves - held)
+            found.append(Offer(rows[0].option, saves, len(best)))
     return sorted(found, key=lambda offer: (offer.saves, offer.places), reverse=True)[:most]
+
+
+def _limit(option: str) -> tuple[str, int]:
+    """A numbered option gives all that a lower number gives: opset=20 includes opset=17."""
+    keyword, _, number = option.partition("=")
+    return (keyword, int(number)) if number.isdecimal() else (option, 0)

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 WIDTH = 24  # characters of a line in a box
 DIMENSION_WIDTH = 6
 MOST_LINES = 4
-SHALLOW = 4  # boxes in a row that fit across a cell; a deeper edit is drawn downwards
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
@@ -55,7 +54,7 @@ def draw(groups: Iterable[Group]) -> Digraph:
     from nbpasses.views.layout import FONT, Digraph
 
     scenes = [(group, [Side(group.patch, after=a) for a in (False, True)]) for group in groups]
-    across = 1 < max((side.depth for _, sides in scenes for side in sides), default=0) <= SHALLOW
+    across = _fits_across([side for _, sides in scenes for side in sides])
     text = {"fontname": FONT, "fontsize": "9", "fontcolor": m.GREY}
     graph = Digraph(
         graph_attr={
@@ -83,6 +82,14 @@ def draw(groups: Iterable[Group]) -> Digraph:
                     panel.attr(label=title, margin="6", style="filled", color=m.GREY + "14")
                     _draw_side(panel, side, ids, across)
     return graph
+
+
+def _fits_across(sides: Sequence[Side]) -> bool:
+    """Sideways takes less of a notebook's height, but only a few boxes fit in a row."""
+    depth = max((side.depth for side in sides), default=0)
+    texts = (text for side in sides for box in side.boxes for text in (box.name, *box.lines))
+    narrow = all(len(text) <= 18 for text in texts)
+    return 1 < depth <= (6 if narrow else 4)
 
 
 def _draw_side(panel: Digraph, side: Side, ids: Iterator[str], across: bool) -> None:
@@ -122,7 +129,7 @@ def _box(box: Box, crowded: bool) -> dict[str, str]:
     if len(lines) > MOST_LINES + 1:
         lines[MOST_LINES:] = [f"and {len(lines) - MOST_LINES:,} more"]
     for line in lines:
-        text = _escape(shorten(line, WIDTH + 6, start=0.6))
+        text = _escape(shorten(line, WIDTH + 6, start=1))
         text = f"<b>{text}</b>" if line in box.stressed else text
         rows.append(f'<font point-size="8">{text}</font>')
     attributes = {

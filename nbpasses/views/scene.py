@@ -54,7 +54,10 @@ class Side:
         edited = [(node, self._node(node, self._role)) for node in nodes[:shown]]
         for pair in patch.changed[:pairs]:
             edited.append((pair[after], self._node(pair[after], "changed", pair[not after])))
-        read = {value.name for node, _ in edited for value in node.inputs if value}
+        around = (*(node for node, _ in edited), *patch.context)
+        read = {value.name for node in around for value in node.inputs if value}
+        moved = {(r.new if after else r.old).name: r.old.is_output for r in patch.rewired}
+        read.update(moved)
         self._sum_up(nodes[shown:], self._role, read)
         self._sum_up([pair[after] for pair in patch.changed[pairs:]], "changed", read)
         for node, box in edited:
@@ -67,7 +70,7 @@ class Side:
             self._maker(value, "main")
         for node, box in edited:
             for value in node.outputs[:MOST_PORTS]:
-                if value.is_output:
+                if value.is_output and not (after and moved.get(value.name)):
                     self._output(box, value, value.name, "context")
 
         if lone[room:] and shown == len(nodes):

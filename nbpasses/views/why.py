@@ -86,6 +86,12 @@ def why(run: Run, name: str) -> Answer:
     names = {name, *(entry.node for entry in after)}
     kept = [row for row in run.kept if row.node in names]
     kept += [r for r in run.kept if r.node not in names and not names.isdisjoint(r.involves)]
+    if before and not after and (renamed := _renaming(run, name)):
+        heir, change = renamed
+        verdict = f"was {before[0].kind}, and took over the name of the output {shorten(heir)}."
+        return Answer(name, verdict, (*steps, ("renamed it", change)))
+    if not after and not steps:
+        steps = [("changed what held it", change) for change in _on_owners(run, before)]
     verdict = _verdict(before, after, len(steps))
     if after and not kept:
         verdict += _no_near_miss(run.plan, after[0].op)
@@ -135,13 +141,23 @@ def _steps(run: Run, name: str, before: list[Entry]) -> Iterator[tuple[str, Chan
         elif heirs and any(node.name in heirs for node in patch.removed):
             heirs.update(node.name for node in patch.added)
             yield "rewrote what took its place", change
-        elif owners and (
-            any(node.name in owners for node in patch.removed)
-            or (
-                change.node in owners and change.removed and not patch.removed and not patch.changed
-            )
-        ):
+        elif owners and any(node.name in owners for node in patch.removed):
             yield "removed what held it", change
+
+
+def _renaming(run: Run, name: str) -> tuple[str, Change] | None:
+    """The graph output whose name the value took, and the change that made it so."""
+    for change in run.changes:
+        for old, new, _, _ in change.patch.rewired:
+            if new.name == name and old.is_output:
+                return old.name, change
+    return None
+
+
+def _on_owners(run: Run, before: list[Entry]) -> list[Change]:
+    """The changes to what lay around a name, such as the Loop of a body's input."""
+    owners = {entry.owners[-1] for entry in before if entry.owners}
+    return [change for change in run.changes if change.node in owners]
 
 
 def _did(change: Change, name: str) -> str:

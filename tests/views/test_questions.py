@@ -59,6 +59,25 @@ def test_why_follows_a_node_into_the_removal_of_what_held_it():
     assert report.changes.set_index("node").loc["choice"].id in answer
 
 
+def test_why_tells_of_a_value_that_took_over_the_name_of_an_output():
+    answer = str(nbp.optimize(model("{ t = Relu(x) y = Identity(t) }")).why("t"))
+    assert answer.startswith("t was a Relu node, and took over the name of the output y.")
+
+
+def test_why_finds_the_change_that_dropped_the_input_of_a_body():
+    body = """{ y, unread = Loop(n, , x, x) <body = b (int64 i, bool go, float[N, 4] p, float[N, 4] q)
+        => (bool on, float[N, 4] p2, float[N, 4] q2) { on = Identity(go) p2 = Sin(p) q2 = Cos(q) }>
+    }"""
+    report = nbp.optimize(model(body, "(float[N, 4] x, int64 n) => (float[N, 4] y)"))
+    assert "is gone" in str(report.why("q")) and "changed what held it" in str(report.why("q"))
+
+
+def test_a_whole_model_step_on_a_small_model_has_a_picture():
+    report = nbp.optimize(model("{ t = Relu(x) y = Sin(t) }"), outputs="t")
+    assert "<img" in report._repr_html_()
+    assert "report.diff(" in report.why("y")._repr_html_()
+
+
 def test_why_says_what_stops_a_rule():
     report = branches()
     row = report.kept.set_index("node").loc[["through"]].iloc[0]

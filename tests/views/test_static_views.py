@@ -112,6 +112,12 @@ def test_two_rules_that_want_one_node_do_not_promise_it_twice():
     assert groups.offers(rivals) == [("opset=17", 8, 1)]
 
 
+def test_a_higher_opset_promises_what_a_lower_one_does_too():
+    rows = [r.kept("a", option="opset=20", saves=4), r.kept("b", option="opset=9", saves=8)]
+    rows.append(r.kept("c", option="force=True", saves=1))
+    assert groups.offers(rows) == [("opset=20", 12, 2), ("opset=9", 8, 1), ("force=True", 1, 1)]
+
+
 def test_structure_ignores_names_but_not_operators_or_wiring():
     chain = r.chain(3)
     last, *rest = chain.removed
@@ -167,6 +173,7 @@ def test_a_huge_edit_is_cut_down_and_says_so():
     words = words_in(r.chain(5000))
     assert "… 4,995 more removed" in words
     assert len(words) < 40
+    assert "Neg" not in words  # what feeds the drawn nodes is removed too, and is not shown as kept
     inputs = [r.value(f"v{i}") for i in range(3000)]
     words = words_in(Patch(removed=(r.node("n", "Concat", inputs, [r.value("y")]),)))
     assert "2,995 more inputs" in words
