@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -153,7 +154,12 @@ def _values(
     if kind == "edges" and numbers and item.dtype.kind in "iuf":
         values = np.where(rng.random(shape) < 0.5, rng.choice(numbers, shape), values)
     with np.errstate(all="ignore"):
-        return np.broadcast_to(values, shape).astype(item.dtype, order="C")
+        array = np.broadcast_to(values, shape).astype(item.dtype, order="C")
+    for at, categories in role.categories.items() if shape else ():
+        column = array[..., at : at + 1] if item.dims and isinstance(item.dims[-1], int) else array
+        with contextlib.suppress(ValueError):  # words, where a number is cast to a string
+            column[...] = rng.choice(categories, column.shape)
+    return array
 
 
 def _floats(shape: Shape, kind: str, rng: np.random.Generator) -> Any:
@@ -161,6 +167,8 @@ def _floats(shape: Shape, kind: str, rng: np.random.Generator) -> Any:
     match kind:
         case "zeros":
             return 0
+        case "negative zeros":
+            return -0.0
         case "constant rows":
             return -np.abs(normal[..., :1] if len(shape) else normal)
         case "negative":

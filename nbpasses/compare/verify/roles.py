@@ -38,6 +38,8 @@ class Role:
     decides_size: bool = False
     convolved: bool = False  # strides shrink it, so it should not start small
     known: list[Any] = dataclasses.field(default_factory=list)  # what it is matched against
+    # The only values that it should hold, by position along the last axis.
+    categories: dict[int, list[Any]] = dataclasses.field(default_factory=dict)
     thresholds: list[Any] = dataclasses.field(default_factory=list)  # values that flip an If
     sizes: list[int] = dataclasses.field(default_factory=list)  # dimensions that flip an If
 
@@ -61,6 +63,12 @@ class _Tracer:
         self.holds = collections.defaultdict(int, self.bits)
         self.data = collections.defaultdict(int, self.bits)
         self.shape: dict[str, int] = collections.defaultdict(int)
+        # For a table of features, the input and the column that each of its columns came from.
+        self.columns = {
+            name: [(name, at) for at in range(width)]
+            for name in fed
+            if (width := self._size(name, -1) or 1) <= 4096
+        }
         nodes = list(walk(model.proto.graph))
         self.conditions: set[str] = set()
         for node in reversed(nodes):
@@ -73,6 +81,7 @@ class _Tracer:
         for node in nodes:
             self._note(node)
             self._follow(node)
+            self._follow_columns(node)
 
     def _of(self, bits: int) -> list[Role]:
         return [self.roles[name] for name, bit in self.bits.items() if bits & bit] if bits else []
@@ -94,6 +103,20 @@ class _Tracer:
         for name in filter(None, node.output):
             self.holds[name], self.data[name], self.shape[name] = holds, data, shape
 
+    def _follow_columns(self, node: onnx.NodeProto) -> None:
+        parts = [self.columns.get(name) for name in node.input]
+        if not parts or parts[0] is None:
+            return
+        if node.op_type in ("Cast", "Identity", "Reshape", "Flatten"):
+            self.columns[node.output[0]] = parts[0]
+        elif node.op_type == "Concat" and all(parts):
+            self.columns[node.output[0]] = [column for part in parts for column in part or ()]
+        elif node.op_type in ("Gather", "ArrayFeatureExtractor"):
+            picks = self._numbers(node.input[1])
+            self.columns[node.output[0]] = [
+                parts[0][at % len(parts[0])] for at in picks if parts[0]
+            ]
+
     def _note(self, node: onnx.NodeProto) -> None:
         for name in node.input[_SIZES.get(node.op_type, slice(0))]:
             for role in self._of(self.data[name]):
@@ -112,8 +135,12 @@ class _Tracer:
         for attribute in node.attribute:
             if attribute.name.startswith(_VOCABULARIES) and node.input:
                 words = [word.decode(errors="replace") for word in attribute.strings]
+                values = [*words, *attribute.ints, *attribute.floats]
                 for role in self._of(self.data[node.input[0]]):
-                    role.known += [*words, *attribute.ints, *attribute.floats]
+                    role.known += values
+                if values and attribute.name.startswith(("cats_", "keys_")):
+                    for name, at in self.columns.get(node.input[0], ()):
+                        self.roles[name].categories[at] = values
 
     def _indexes(self, name: str, rows: int) -> None:
         for role in self._of(self.holds[name]) if rows > 0 else ():

@@ -38,11 +38,12 @@ _THOROUGH = (
     ("tiny", "usual"),
     ("edges", "distinct"),
     ("zeros", "usual"),
+    ("negative zeros", "usual"),
     ("constant rows", "distinct"),
     ("random", "long"),
     ("large", "usual"),
 )
-_STRIDE = 8  # how much larger the axes of a convolved input start
+_SQUARE = 64  # where the axes of a convolved input start
 _MAX_ELEMENTS = 2**23  # in one input, unless the model or the user asks for more
 _PATIENCE = 45  # seconds of failed runs before the search gives up
 _SLOW = 2  # seconds of one failed run, after which larger inputs are not tried
@@ -53,10 +54,6 @@ class _Success(NamedTuple):
     choice: Choice
     feed: Feed
     outputs: list[Any]
-
-    @property
-    def is_empty(self) -> bool:
-        return not any(array.size for array in arrays(self.outputs))
 
 
 class Search:
@@ -116,23 +113,24 @@ class Search:
 
     def _start(self, style: str) -> Choice:
         self._fixed = self._asked()
-        known = self._learned | self._fixed
+        # A size that once repaired a run may not be needed again, but a relation will be.
+        known = {k: v for k, v in self._learned.items() if k[0] != "size" or type(v) is tuple}
+        known |= self._fixed
         choice: Choice = {}
-        strided: set[int | str] = set()
         for item in self._inputs:
             if item.is_integer:
                 fills = self._inventor.fills(item)
                 choice["fill", item.name] = fills[self._number % len(fills)]
-            dims = sizes.dims(item, known)
-            if item.role.convolved and not item.role.limit and style != "ones" and len(dims) < 5:
-                strided.update(dims[1:])
         usual, taken = _SIZES[style], set[int]()
+        strided = sizes.strided(self._inputs, known)
         for name, axis in sizes.axes(self._inputs, known).items():
             size = usual[min(axis, len(usual) - 1)]
             while style == "distinct" and size in taken and len(taken) < 6:
                 size += 1
             taken.add(size)
-            choice["size", name] = size * _STRIDE if axis and name in strided else size
+            if axis and name in strided and style != "ones":
+                size = _SQUARE if style == "usual" else size * 8
+            choice["size", name] = size
         return choice | known
 
     def _asked(self) -> Choice:
@@ -186,31 +184,43 @@ class Search:
         best = self._attempt(kind, choice)
         # Once some inputs are known, a large model is not worth many more failed runs.
         attempts = 1500 if self._model.is_small or not self.trials else 40
+        if self._number > len(self.trials) + 1:  # searches have failed before
+            attempts = min(attempts, 100)
         seen = set()
         while isinstance(best, Failure):
-            failure, empty = best, None
+            failure, poor = best, None
             seen.add(failure.kind)
             for move in self._moves(choice, failure):
                 attempts -= 1
                 if attempts < 0 or self._wasted > _PATIENCE:
                     break
                 outcome = self._attempt(kind, choice | move)
-                if isinstance(outcome, _Success) and outcome.is_empty:
-                    # A size that strides shrink to nothing gets past any check, and shows nothing.
-                    empty, attempts = empty or outcome, min(attempts, 100)
+                novel = not self._found  # later, sizes only return to ones that worked
+                if novel and isinstance(outcome, _Success) and self._is_poor(outcome, choice):
+                    poor, attempts = poor or outcome, min(attempts, 100)
                 elif isinstance(outcome, _Success) or self._further(outcome, failure, seen):
                     choice, best = choice | move, outcome
                     break
             if best is failure:
-                return empty or failure
+                return poor or failure
         return best
+
+    def _is_poor(self, success: _Success, before: Choice) -> bool:
+        """A size that strides shrink to 1 or 0 gets past any broadcast, and shows little."""
+        old, new = (sizes.shapes(self._inputs, choice) for choice in (before, success.choice))
+        strided = (item.name for item in self._inputs if item.role.convolved)
+        shrunk = any(2 * math.prod(new[name][2:]) < math.prod(old[name][2:]) for name in strided)
+        return shrunk or not any(array.size for array in arrays(success.outputs))
 
     def _moves(self, choice: Choice, failure: Failure) -> Iterator[Choice]:
         first = self._found[0] if self._found else {}
         worked = {k: sizes.size(first, k[1]) if k[0] == "size" else v for k, v in first.items()}
-        singles = ({key: value} for key, value in worked.items())
-        for move in itertools.chain(singles, sizes.moves(self._inputs, choice, failure.detail)):
-            if self._fixed.keys().isdisjoint(move) and not move.items() <= choice.items():
+        order = sizes.axes(self._inputs, first)
+        inner = {k: v for k, v in first.items() if k[0] == "size" and order.get(k[1])}
+        proven = [self._learned, inner, *({key: value} for key, value in worked.items())]
+        for move in itertools.chain(proven, sizes.moves(self._inputs, choice, failure.detail)):
+            move = {key: value for key, value in move.items() if key not in self._fixed}
+            if not move.items() <= choice.items() and not sizes.is_circular(choice | move):
                 yield move
 
     def _further(self, new: Failure, old: Failure, seen: set[tuple[str, str]]) -> bool:

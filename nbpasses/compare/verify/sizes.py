@@ -14,8 +14,8 @@ from nbpasses.compare.verify.feeds import Input, Shape
 # ("fill", input) to a way to fill integers; and ("rank", input) to a rank that is not declared.
 Choice = dict[tuple[str, str], Any]
 
-_COMMON = (1, 2, 3, 4, 8, 16, 32, 48, 64, 80, 96, 128, 160, 224, 256, 288, 320, 384, 448, 512)
-_LARGE = (576, 640, 768, 1024, 1536, 2048, 3000, 4096, 8000, 16000)
+_COMMON = (1, 2, 3, 4, 8, 16, 32, 48, 64, 80, 96, 128, 160, 224, 256, 288, 320, 336, 384, 448)
+_LARGE = (512, 518, 576, 640, 768, 1024, 1536, 2048, 3000, 4096, 8000, 16000)
 _UNDECIDED = 3
 
 
@@ -40,6 +40,12 @@ def size(choice: Choice, dim: int | str) -> int:
     return sum(size(choice, term) for term in given) if isinstance(given, tuple) else given
 
 
+def is_circular(choice: Choice) -> bool:
+    """Whether a sum has a term that is itself a sum, and so might depend on itself."""
+    sums = {name: v for (what, name), v in choice.items() if what == "size" and type(v) is tuple}
+    return any(term in sums for total in sums.values() for term in total)
+
+
 def shapes(inputs: Sequence[Input], choice: Choice) -> dict[str, Shape]:
     return {item.name: [size(choice, dim) for dim in dims(item, choice)] for item in inputs}
 
@@ -51,14 +57,7 @@ def moves(inputs: Sequence[Input], choice: Choice, message: str) -> Iterator[Cho
             fills = _fills(item, shapes(inputs, choice))
             yield from ({("fill", item.name): fill} for fill in fills)
     groups = _groups(inputs, choice)
-    sums = {name: v for (what, name), v in choice.items() if what == "size" and type(v) is tuple}
-    terms = {term for total in sums.values() for term in total}
-    for group in groups:
-        others = [name for name in axes(inputs, choice) if name not in (*group, *sums)][:6]
-        totals = [*zip(others), *itertools.combinations([*others, 1], 2)]
-        if terms.isdisjoint(group):
-            yield from ({("size", name): total for name in group} for total in totals)
-
+    yield from _relations(inputs, choice, groups)
     told = [int(number) for number in re.findall(r"(?<![\w.])\d{1,6}\b", message)]
     told = [number for number in dict.fromkeys(told) if number > 1][:8]
     # A batch never needs to be large.
@@ -67,13 +66,38 @@ def moves(inputs: Sequence[Input], choice: Choice, message: str) -> Iterator[Cho
     for group in groups:
         now = size(choice, group[0])
         near = sorted(_COMMON, key=lambda other: abs(math.log(other / max(now, 1))))
-        sizes = [*told, *near, *sorted({*_LARGE, *_scaled(now, told, len(group))})]
-        sizes = [s for s in sizes if s <= 16 or s in told or batches.isdisjoint(group)]
+        scaled = sorted(_scaled(now, told, len(group)))
+        # Of two numbers, one is what a node got and the other what it wanted.
+        likely = [s for s in scaled if s <= _LARGE[-1] and len(told) == 2]
+        sizes = [*told, *likely, *near, *sorted([*_LARGE, *scaled])]
+        sizes = [s for s in sizes if s <= 64 or batches.isdisjoint(group)]
         tries.append([{("size", name): s for name in group} for s in dict.fromkeys(sizes)])
     yield from filter(None, itertools.chain(*itertools.zip_longest(*tries)))
     for item in inputs:
         if item.dims is None:
             yield from ({("rank", item.name): rank} for rank in (1, 3, 4, 0, 5))
+
+
+def strided(inputs: Sequence[Input], choice: Choice) -> set[int | str]:
+    """The dimensions of images and signals, apart from the batch."""
+    signals = (item for item in inputs if item.role.convolved and not item.role.limit)
+    return {dim for item in signals for dim in dims(item, choice)[1:]}
+
+
+def _relations(
+    inputs: Sequence[Input], choice: Choice, groups: list[tuple[str, ...]]
+) -> Iterator[Choice]:
+    """Make dimensions equal to one of another input, or to the sum of two."""
+    first_axes, signal = axes(inputs, choice), strided(inputs, choice)
+    for group in groups:
+        owners = [own for item in inputs if group[0] in (own := dims(item, choice))]
+        if len(group) > 1 and not any(group[1] in own for own in owners):
+            yield {("size", name): group[:1] for name in group[1:]}
+        barred = {*group, *itertools.chain(*owners)}
+        others = [name for name in first_axes if name not in barred][:6]
+        lengths: list[int | str] = [x for x in others if first_axes[x] and group[0] not in signal]
+        totals = [*zip(others), *itertools.combinations([*lengths, 1], 2)]
+        yield from ({("size", name): total for name in group} for total in totals)
 
 
 def _groups(inputs: Sequence[Input], choice: Choice) -> list[tuple[str, ...]]:
@@ -84,7 +108,7 @@ def _groups(inputs: Sequence[Input], choice: Choice) -> list[tuple[str, ...]]:
         names = [dim for dim in declared[2:] if isinstance(dim, str)]
         if len(names) < 2:  # the channels may come last
             names = [dim for dim in declared[1:] if isinstance(dim, str)]
-        images += [tuple(names)] * (len(names) > 1)
+        images += [tuple(names)] * (len(names) > 1 and len(declared) > 3)
         pattern = tuple(dim if isinstance(dim, int) else None for dim in declared)
         for axis, dim in enumerate(declared):
             if isinstance(dim, str):

@@ -21,7 +21,7 @@ from nbpasses.compare.verify.evidence import (
 )
 from nbpasses.compare.verify.feeds import Inventor
 from nbpasses.compare.verify.inspection import Inspection, Kinship
-from nbpasses.compare.verify.local import Finding
+from nbpasses.compare.verify.local import ZEROED, Finding
 from nbpasses.compare.verify.model import FLOATS, Model, walk
 from nbpasses.compare.verify.runtime import Failure, Session, name_nodes, seed_alike
 from nbpasses.compare.verify.search import Search
@@ -160,6 +160,8 @@ class _Verdict:
         what = "output" if row.value in self._a.outputs else "value"
         on = f"input set {row.inputs}" if row.inputs[0].isdigit() else row.inputs
         detail = row.note or why
+        if row.inputs == ZEROED:
+            on, detail = "zeros in place of what it normalizes", "an epsilon is gone or changed"
         summary = f"the {what} {row.value!r} differs on {on}" + (f" ({detail})" if detail else "")
         return self._say(DIFFERENT, summary, Suspect(row.value, *where))
 
