@@ -108,15 +108,16 @@ def global_pool(node: ir.Node, facts: Facts) -> Fact:
 
 
 @infers("Attention")
-def attention(node: ir.Node, facts: Facts) -> Fact:
+def attention(node: ir.Node, facts: Facts) -> list[Fact] | None:
     q, _, v = map(facts.of, node.inputs[:3])
     if not q.shape or not v.shape:
-        return Fact(q.dtype)
+        return None
     size = v.shape[-1]
     if len(q.shape) == 3:
         group = dims.divide(attribute(node, "q_num_heads", 0), attribute(node, "kv_num_heads", 0))
         size = size * group if group else None
-    return Fact(q.dtype, (*q.shape[:-1], size))
+    others = [Fact(dtype, [None] * 4) for dtype in (q.dtype, v.dtype, q.dtype)]
+    return [Fact(q.dtype, (*q.shape[:-1], size)), *others]
 
 
 @infers("BatchNormalization", "GroupNormalization", "LayerNormalization")

@@ -105,7 +105,7 @@ def _grouped(k: Heads, v: Heads, facts: Facts) -> tuple[Heads, Heads]:
             scaled = Div(scores, root)  weights = Softmax(scaled)  y = MatMul(weights, v)
         }}""",
     near_miss=f"""{_HEADER}
-        g (float[3, 2, 3, 4] q, float[1, 2, 4, 5] k, float[1, 2, 5, 4] v) => (float[3, 2, 3, 4] y) {{
+        g (float[3, 3, 4] q, float[1, 4, 5] k, float[1, 5, 4] v) => (float[3, 3, 4] y) {{
             scores = MatMul(q, k)  weights = Softmax(scores)  y = MatMul(weights, v)
         }}""",
 )

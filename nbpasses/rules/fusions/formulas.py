@@ -176,11 +176,18 @@ class Reduction(NamedTuple):
     source: ir.Value
     axes: list[int]
 
+    def keeps_axes(self, value: ir.Value, facts: Facts) -> bool:
+        """Whether the value has the source's shape, with a 1 for each axis that is reduced."""
+        shape = enumerate(facts.shape(self.source) or ())
+        return facts.shape(value) == tuple(1 if axis in self.axes else size for axis, size in shape)
 
-def reduction(value: ir.Value | None, kind: str, facts: Facts) -> Reduction | None:
-    """What the value is reduced from, if by this operator and with its axes kept."""
+
+def reduction(
+    value: ir.Value | None, kind: str, facts: Facts, *, keepdims: int = 1
+) -> Reduction | None:
+    """What the value is reduced from, if by this operator and with its axes kept or not."""
     node = producer(value, kind)
-    if node is None or not attribute(node, "keepdims", 1):
+    if node is None or attribute(node, "keepdims", 1) != keepdims:
         return None
     axes = parameters.axes(node, facts)
     return Reduction(operand(node), axes) if axes else None

@@ -175,9 +175,17 @@ def rejoined(output: ir.Value, result: Draft, facts: Facts) -> dict[ir.Value, Op
     return {move.outputs[0]: op.Reshape(result, [0, 0, count, size])} if static else None
 
 
-def size_of(x: Operand, axis: int, size: Dim) -> Operand:
+def size_of(x: Operand, axis: int, size: Dim, facts: Facts) -> Operand:
     """One size of a tensor, as a list of one."""
-    return [size] if isinstance(size, int) else op.Shape(x, start=axis, end=axis + 1)
+    if isinstance(size, int):
+        return [size]
+    # Reading it from before the heads were split lets that split go.
+    for _ in range(_MOST_STEPS):
+        node = producer(x, "Reshape", "Transpose") if isinstance(x, ir.Value) else None
+        if node is None or size not in (shape := facts.shape(node.inputs[0]) or ()):
+            break
+        x, axis = operand(node), shape.index(size)
+    return op.Shape(x, start=axis, end=axis + 1)
 
 
 def shape_from(*sizes: Operand) -> Operand:

@@ -107,7 +107,7 @@ def mask_for(
         for part, shape in zip(parts, shapes, strict=True):
             if full[place] in shape:
                 source, axis = part, shape.index(full[place])
-        sizes.append(size_of(source, axis, full[place]))
+        sizes.append(size_of(source, axis, full[place], facts))
     if sizes != [[1], [1]] or rank < 2:
         mask = op.Expand(mask, shape_from(*sizes))
     return op.Unsqueeze(mask, axes=[1]) if len(full) == rank == 3 else mask

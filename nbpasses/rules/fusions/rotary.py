@@ -1,5 +1,7 @@
 """Rotary position embeddings."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 import onnx_ir as ir
 
@@ -8,7 +10,7 @@ from nbpasses.engine.proposal import Keep, Operand, Outcome, Replace, op
 from nbpasses.engine.record import ROUNDING
 from nbpasses.facts import Facts, operators, parameters
 from nbpasses.facts.dims import Dim, Shape
-from nbpasses.facts.graphs import attribute, operand, producer, sole_reader
+from nbpasses.facts.graphs import attribute, operand, producer, sole_reader, uses
 from nbpasses.rules.fusions.formulas import both_orders, family, is_float, line, other_operand
 from nbpasses.rules.fusions.heads import shape_from, size_of
 
@@ -70,20 +72,27 @@ def _padded(table: ir.Value, facts: Facts) -> Shape:
     return (1,) * (4 - len(shape)) + shape
 
 
-def _cache(table: ir.Value, x: ir.Value, half: int, facts: Facts) -> Operand:
-    """Half of a table, as [batch, length, half]: onnxruntime does not broadcast it."""
-    own, (batch, _, length, _) = _padded(table, facts), _padded(x, facts)
-    spread = producer(table, *operators.RESHAPES)
-    if spread is not None and facts.shape(spread.inputs[0]) == (own[0], *own[2:]):
-        table = operand(spread)
-    rank = facts.rank(table) or 0
-    cache = op.Slice(table, starts=[0], ends=[half], axes=[rank - 1])
-    if rank == 4:
-        cache = op.Squeeze(cache, axes=[1])
-    if rank >= 3 and (own[0], own[2]) == (batch, length):
-        return cache
-    sizes = size_of(x, 0, batch), [1] if own[2] == length else size_of(x, 2, length), [1]
-    return op.Expand(cache, shape_from(*sizes))
+def _unspread(table: ir.Value, facts: Facts) -> ir.Value:
+    """A table before it got an axis for the heads."""
+    spread, own = producer(table, *operators.RESHAPES), _padded(table, facts)
+    fits = spread is not None and facts.shape(spread.inputs[0]) == (own[0], *own[2:])
+    return operand(spread) if spread is not None and fits else table
+
+
+def _caches(tables: Sequence[ir.Value], x: ir.Value, half: int, facts: Facts) -> Iterator[Operand]:
+    """Half of each table, as [batch, length, half]: onnxruntime does not broadcast them."""
+    batch, _, length, _ = _padded(x, facts)
+    short = any(_padded(table, facts)[2] != length for table in tables)
+    rows = size_of(x, 2, length, facts) if short else [1]
+    target = shape_from(size_of(x, 0, batch, facts), rows, [1])
+    for table in tables:
+        source = _unspread(table, facts)
+        rank = facts.rank(source) or 0
+        cache = op.Slice(source, starts=[0], ends=[half], axes=[rank - 1])
+        if rank == 4:
+            cache = op.Squeeze(cache, axes=[1])
+        fits = rank >= 3 and _padded(table, facts)[::2] == (batch, length)
+        yield cache if fits else op.Expand(cache, target)
 
 
 @family.rule(
@@ -127,6 +136,8 @@ def fuse_rotary_embedding(node: ir.Node, facts: Context) -> Outcome:
         return Keep("may-broadcast", "RotaryEmbedding needs one table for all heads, that fits x")
     if not all(_repeats_its_half(table, facts) for table in tables):
         return Keep("unequal-halves", "the two halves of its tables are not proven to be equal")
-    fused = op.RotaryEmbedding(x, *(_cache(table, x, half, facts) for table in tables))
-    # No least saving: every layer reads the same tables, and will share the nodes that cut them.
-    return Replace(also={total.outputs[0]: fused}, absorbs=[straight])
+    fused = op.RotaryEmbedding(x, *_caches(tables, x, half, facts))
+    # Where every layer reads the same tables, they will share the nodes that cut them to size.
+    shared = any(len(uses(table)) > 1 for table in (cos, _unspread(cos, facts)))
+    least = None if shared else 0
+    return Replace(also={total.outputs[0]: fused}, absorbs=[straight], min_saving=least)

@@ -136,7 +136,14 @@ def _has_no_successor(upgrade: _Upgrade) -> None:
     raise NoEquivalent("that version of the operator meant something else")
 
 
-for _since, _name in ((2, "Pad"), (6, "Tile"), (7, "Upsample"), (9, "Scan")):
+for _since, _name in (
+    (2, "Pad"),
+    (2, "LpPool"),
+    (2, "GlobalLpPool"),
+    (6, "Tile"),
+    (7, "Upsample"),
+    (9, "Scan"),
+):
     _adapts(_since, _name)(_has_no_successor)
 
 

@@ -61,18 +61,23 @@ class _Meanings:
             raise OptionError(f"input_shapes= sets {what} to {new}, but {cause}.")
 
 
-def _wanted_shape(value: ir.Value, given: Sequence[Size], meanings: _Meanings) -> list[Size]:
+def _wanted_shape(
+    value: ir.Value, given: Sequence[Size], meanings: _Meanings, model: ir.Model
+) -> list[Size]:
     if not isinstance(value.type, ir.TensorType):
         raise OptionError(f"input_shapes= gives a shape for {value.name!r}, which is no tensor.")
     declared = [None] * len(given) if value.shape is None else sizes_of(value.shape)
     if len(declared) != len(given):
         raise OptionError(
-            f"input_shapes= gives {value.name!r} rank {len(given)}, but its rank is {len(declared)}."
+            f"input_shapes= gives {value.name!r} rank {len(given)}; it has rank {len(declared)}."
         )
     given = sizes_of(ir.Shape(given))
     for axis, (old, new) in enumerate(zip(declared, given, strict=True)):
+        what = f"axis {axis} of {value.name!r}"
+        if isinstance(old, int) and isinstance(new, str) and not is_spent(model, new, old):
+            raise OptionError(f"input_shapes= cannot open {what}, which is fixed at {old}.")
         if old is not None and new is not None:
-            meanings.equate(old, new, f"axis {axis} of {value.name!r}")
+            meanings.equate(old, new, what)
     return [new if old is None else old for old, new in zip(declared, given, strict=True)]
 
 
@@ -84,10 +89,11 @@ def _fix_inputs(
     shapes = {value: sizes_of(value.shape) for value in inputs.values() if value.shape is not None}
     for name, given in asked.items():
         if not isinstance(given, int) and name in inputs:
-            shapes[inputs[name]] = _wanted_shape(inputs[name], given, meanings)
+            shapes[inputs[name]] = _wanted_shape(inputs[name], given, meanings, model)
         elif not isinstance(given, int) and not is_spent(model, name):
             raise OptionError(f"input_shapes= names no input {name!r}{suggestion(name, inputs)}")
-    named = {size for shape in shapes.values() for size in shape if isinstance(size, str)}
+    coined = {s for g in asked.values() if not isinstance(g, int) for s in g if isinstance(s, str)}
+    named = coined | {size for shape in shapes.values() for size in shape if isinstance(size, str)}
     for name, given in asked.items():
         if not isinstance(given, int):
             continue
@@ -99,7 +105,8 @@ def _fix_inputs(
             )
         elif not is_spent(model, name, given):
             raise OptionError(f"input_shapes= names no dimension {name!r}{suggestion(name, named)}")
-    spend(model, [(name, given) for name, given in asked.items() if isinstance(given, int)])
+    sizes = {name: meanings.resolve(name) for name in (*coined, *asked)}
+    spend(model, [(name, size) for name, size in sizes.items() if isinstance(size, int)])
     return [v for v, shape in shapes.items() if _declare(v, [*map(meanings.resolve, shape)])]
 
 
