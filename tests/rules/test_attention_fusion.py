@@ -1,5 +1,7 @@
 """Attention and rotary embeddings, on masks that hide whole rows too."""
 
+# ruff: noqa: E501 (a case reads best as one row of its table)
+
 import numpy as np
 import pytest
 from support import assert_equivalent, feeds_for, ops, optimized, parse, reasons
@@ -154,10 +156,11 @@ def test_one_projection_for_query_key_and_value_is_split():
     assert fused(model("float[B, L, 24] x", body, constants=constants)) == ["Split", "Attention"]
 
 
-def rotary(angles, tables, halves="minus, first"):
-    body = f"""{tables} first = Slice(x, start, middle, last) second = Slice(x, middle, end, last)
-        minus = Neg(second) turned = Concat<axis = -1>({halves})
-        a = Mul(cos, x) b = Mul(sin, turned) y = Add(b, a)"""
+def rotary(angles, tables, halves="minus#, first#"):
+    turn = f"""first# = Slice(IN, start, middle, last) second# = Slice(IN, middle, end, last)
+        minus# = Neg(second#) turned# = Concat<axis = -1>({halves})
+        a# = Mul(cos, IN) b# = Mul(sin, turned#) # = Add(b#, a#) """
+    body = tables + "".join(turn.replace("IN", x).replace("#", y) for x, y in ("xz", "zy"))
     constants = """, int64[1] start = {0}, int64[1] middle = {2}, int64[1] end = {1000},
         int64[1] last = {-1}, int64[1] head = {1}"""
     return model(f"float[B, 2, L, 4] x, float[{angles}] f", body, "B, 2, L, 4", constants)
@@ -166,10 +169,10 @@ def rotary(angles, tables, halves="minus, first"):
 TABLES = "e = Concat<axis = -1>(f, f) cos = Cos(e) sin = Sin(e)"
 
 
-@pytest.mark.parametrize("angles", ["L, 2", "1, L, 2", "B, 1, L, 2"])
+@pytest.mark.parametrize("angles", ["L, 2", "2", "1, L, 2", "B, 1, L, 2", "B, 1, 1, 2"])
 def test_a_rotation_is_fused_however_its_tables_broadcast(angles):
     report = optimized(rotary(angles, TABLES), dims={"B": (0, 1, 2), "L": (0, 1, 3)})
-    assert "RotaryEmbedding" in ops(report.model)
+    assert ops(report.model).count("RotaryEmbedding") == 2
 
 
 @pytest.mark.parametrize(
@@ -177,7 +180,7 @@ def test_a_rotation_is_fused_however_its_tables_broadcast(angles):
     [
         rotary("2, L, 2", TABLES),
         rotary("L, 4", "cos = Cos(f) sin = Sin(f)"),
-        rotary("L, 2", TABLES, halves="first, minus"),
+        rotary("L, 2", TABLES, halves="first#, minus#"),
     ],
 )
 def test_another_rotation_stays(original):

@@ -1,5 +1,7 @@
 """Formulas that must become one operator, and look-alikes that must not."""
 
+# ruff: noqa: E501 (a case reads best as one row of its table)
+
 import numpy as np
 import pytest
 from support import assert_equivalent, ops, optimized, outputs_of, parse, reasons

@@ -1,5 +1,7 @@
 """The options that change what a model accepts or needs."""
 
+# ruff: noqa: E501 (a case reads best as one row of its table)
+
 import numpy as np
 import onnx
 import pytest

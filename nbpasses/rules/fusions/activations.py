@@ -79,20 +79,20 @@ def _gated(gate: ir.Value, factor: float, argument: ir.Value, facts: Facts) -> I
 )
 def fuse_gelu(node: ir.Node, facts: Context) -> Outcome:
     """x * (1 + erf(x / sqrt(2))) / 2, or its approximation with tanh, is a Gelu."""
-    value, slope = node.outputs[0], 1.0
+    value, slope, offset = node.outputs[0], 1.0, 0.0
     for _ in range(2):  # 1 + t, or 0.5 + 0.5 * t
         reader = sole_reader(value)
         if reader is None or (step := line(reader, facts)) is None:
             return None
-        value, slope = reader.outputs[0], slope * step.slope
-        if step.offset:
+        value, slope, offset = reader.outputs[0], slope * step.slope, step.offset
+        if offset:
             break
-    if abs(slope) != abs(step.offset):
+    if not offset or abs(slope) != abs(offset):
         return None
     # Both functions are odd, so 1 - f(-u) is 1 + f(u).
-    wanted = {d: c * slope / step.offset for d, c in _GELU_ARGUMENTS[node.op_type].items()}
+    wanted = {d: c * slope / offset for d, c in _GELU_ARGUMENTS[node.op_type].items()}
     outcome = None
-    for found in _gated(value, 2 * step.offset, operand(node), facts):
+    for found in _gated(value, 2 * offset, operand(node), facts):
         if agrees(found.argument, wanted, value, facts):
             form = "tanh" if node.op_type == "Tanh" else None
             return found.becomes(op.Gelu(found.x, approximate=form))

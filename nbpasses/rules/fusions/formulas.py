@@ -196,5 +196,5 @@ def reduction(
 def count(x: ir.Value, axes: list[int], facts: Facts) -> int | None:
     """How many elements lie along these axes, if that is a fixed number above 0."""
     shape = facts.shape(x)
-    size = None if shape is None else math.prod(shape[axis] for axis in axes)  # type: ignore[misc]
+    size = None if shape is None else math.prod(shape[axis] for axis in axes)
     return size if isinstance(size, int) and size else None

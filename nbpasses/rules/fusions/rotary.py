@@ -42,8 +42,8 @@ def _repeats_its_half(table: ir.Value, facts: Facts) -> bool:
         if facts.tensor(table) is not None:
             if (table, "halves") not in facts.memo:
                 array = facts.array(table, _LARGEST_TABLE)
-                equal = array is not None and np.array_equal(*np.split(array, 2, axis=-1))
-                facts.memo[table, "halves"] = equal
+                halves = [] if array is None else np.split(array, 2, axis=-1)
+                facts.memo[table, "halves"] = bool(halves) and np.array_equal(halves[0], halves[1])
             return facts.memo[table, "halves"]
         node, last = table.producer(), (-1, len(shape) - 1)
         if node is None or node.version is None:

@@ -151,10 +151,10 @@ def fix_input_shapes(source: Snapshot, options: Options) -> tuple[Snapshot, str]
                 raise OptionError(
                     f"input_shapes= does not fit the {node.op_type} node {node_name(node)!r}."
                 )
-    for value in named_parts(model):
-        if isinstance(value, ir.Value) and value.shape is not None:
-            if value.graph is not model.graph or not value.is_graph_input():
-                _declare(value, _updated(value, meanings, facts))
+    for part in named_parts(model):
+        if isinstance(part, ir.Value) and part.shape is not None:
+            if part.graph is not model.graph or not part.is_graph_input():
+                _declare(part, _updated(part, meanings, facts))
     shapes = ", ".join(f"{value.name} to {sizes_of(value.shape)}" for value in changed)
     return source.with_ir(model), f"input_shapes= sets the shape of {shapes}."
 
@@ -198,7 +198,7 @@ def freeze_initializers(source: Snapshot, options: Options) -> tuple[Snapshot, s
         return None
     for value in graph.inputs:
         if value.name in frozen and value.const_value is not None:
-            value.shape = ir.Shape(value.const_value.shape)
+            value.shape = ir.Shape(value.const_value.shape.numpy())
     graph.inputs[:] = [value for value in graph.inputs if value.name not in frozen]
     spend(model, [] if asked is True else [(name, None) for name in asked])
     what = f"{min(frozen)} a constant" if len(frozen) == 1 else f"{len(frozen):,} inputs constants"
