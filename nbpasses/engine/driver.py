@@ -104,9 +104,9 @@ class Driver:
         kinds = {root for rule in late for root in rule.roots}
         for node in reversed([node for node in nodes if node.op_type in kinds]):
             for rule in late:
-                if node.graph is not None and node.op_type in rule.roots:
-                    if (node.version or 0) >= rule.since:
-                        self._try([rule], node)
+                fits = node.op_type in rule.roots and (node.version or 0) >= rule.since
+                while fits and node.graph is not None:
+                    fits = self._try([rule], node) is not None
 
     def _constants(self) -> Iterable[ir.Value]:
         layout = self._bench.facts.layout

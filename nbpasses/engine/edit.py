@@ -43,6 +43,8 @@ class Edit:
         removed_constants = tuple(map(sketch.value, forecast.dying_constants()))
         pruned = [target for target in forecast.prunes if isinstance(target, ir.Node)]
         before = [*map(sketch.node, pruned)]
+        for value, given in proposal.exports.items():
+            value.name = self._names.fresh(given[0].name or "value")
         rewired, context = self._sketch_readers()
 
         for target, _, outputs, _ in forecast.prunes.values():
@@ -212,19 +214,25 @@ class Edit:
                 self._insert(node)
 
     def _export(self) -> None:
-        """Give the root its new outputs, and move it ahead of the nodes that read them."""
-        root, exports = self._forecast.root, self._forecast.proposal.exports
+        """Give the root its new outputs, and put the new nodes that may read them behind it."""
+        forecast, root = self._forecast, self._forecast.root
         assert root is not None and root.graph is not None
-        for value, given in exports.items():
-            value.name = self._names.fresh(given[0].name or "value")
+        for value, given in forecast.proposal.exports.items():
             surgery.add_output(root, value)
             for graph, inner in zip(subgraphs(root), given, strict=True):
+                if inner in forecast.copied:
+                    copy = ir.Value(name=self._names.fresh(value.name or ""))
+                    node = ir.Node("", "Identity", [inner], outputs=[copy], name="")
+                    self._facts.layout.place_after([node], graph[-1] if len(graph) else root)
+                    graph.append(node)
+                    node.version, inner = root.version, copy
                 graph.outputs.append(inner)
                 inner.type = inner.type or value.type
-        graph = root.graph
-        surgery.unlink(root)
-        graph.insert_before(self.nodes[0], root)
-        self._facts.layout.place(root, self.nodes[0])
+        if forecast.anchor is root and self.nodes:
+            graph = root.graph
+            surgery.unlink(root)
+            graph.insert_before(self.nodes[0], root)
+            self._facts.layout.place_after(self.nodes, root)
         self.nodes.insert(0, root)
 
     def _replace(self, old: ir.Value, new: ir.Value) -> None:

@@ -28,6 +28,13 @@ class Forecast:
         self.loosened: dict[ir.Value, int] = defaultdict(int)  # the change in each one's readers
         self.prunes: dict[ir.Node | ir.Graph, Prune] = {p.target: p for p in proposal.prune}
         self._outputs: dict[ir.Graph, Counter[ir.Value]] = {}
+        # The exports that need an Identity: a subgraph makes each of its outputs, under one name.
+        self.copied = {
+            value
+            for given in proposal.exports.values()
+            for graph, value in zip(subgraphs(root), given, strict=True)  # type: ignore[arg-type]
+            if value.is_graph_output() or value.producer() is None or value.graph is not graph
+        }
         self._map_values()
         self._find_the_dead()
         if self.prunes or proposal.lift is not None:
@@ -124,7 +131,7 @@ class Forecast:
         return self._outputs[graph][value]
 
     def _drop_the_moot(self) -> None:
-        """What goes whole needs no pruning, and an input that nobody is left to read no constant."""
+        """What goes whole needs no pruning, and an input with no reader left no constant."""
         owners = self.facts.layout.owner
         for target in list(self.prunes):
             if (owners.get(target) if isinstance(target, ir.Graph) else target) in self.dying:
@@ -212,7 +219,7 @@ class Forecast:
 
     @property
     def added(self) -> int:
-        return sum(draft.op_type != "Constant" for draft in self.drafts)
+        return sum(draft.op_type != "Constant" for draft in self.drafts) + len(self.copied)
 
     def dying_constants(self) -> list[ir.Value]:
         made = [

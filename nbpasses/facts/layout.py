@@ -73,6 +73,12 @@ class Layout:
         for subgraph in subgraphs(node):
             self.owner[subgraph] = node
 
+    def place_after(self, nodes: list[ir.Node], earlier: ir.Node) -> None:
+        """Note that these nodes have moved to stand right after another."""
+        self._inserted += 1
+        for index, node in enumerate(nodes):
+            self.position[node] = (*self.position[earlier], -self._inserted, index, math.inf)
+
     def visible(self, value: ir.Value, node: ir.Node) -> bool:
         """Whether the node could read the value: it is in scope there, and made earlier."""
         graph = value.graph

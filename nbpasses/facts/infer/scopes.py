@@ -119,7 +119,7 @@ def _body_inputs(node: ir.Node, facts: Facts) -> list[Fact]:
 
 
 def _counters(body: ir.Graph) -> list[Fact]:
-    """The trip's number and the condition. onnxruntime gives the number the rank declared for it."""
+    """The trip's number, which onnxruntime gives the declared rank, and the condition."""
     declared = body.inputs[0].shape
     is_scalar = declared is not None and len(declared) == 0
     return [Fact(ir.DataType.INT64, () if is_scalar else None), Fact(ir.DataType.BOOL)]

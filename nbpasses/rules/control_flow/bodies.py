@@ -14,9 +14,11 @@ from nbpasses.facts.slots import Slot, bodies_of
 from nbpasses.rules.unused_args.signatures import indispensable, without
 
 
-def origin(value: ir.Value) -> ir.Value:
+def origin(value: ir.Value, facts: Context) -> ir.Value:
     """What a body hands on. It needs an Identity to give a value that it did not make."""
     graph = value.graph
+    if facts.options.keep_boundaries:
+        return value
     while value.graph is graph and (node := producer(value, "Identity")) is not None:
         value = operand(node)
     return value

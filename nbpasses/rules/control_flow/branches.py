@@ -78,7 +78,7 @@ def bypass_forwarded_output(node: ir.Node, facts: Context) -> Outcome:
     one, other = subgraphs(node)
     found = {}
     for slot, *results in zip(slots(node), one.outputs, other.outputs, strict=True):
-        a, b = map(origin, results)
+        a, b = (origin(result, facts) for result in results)
         if same_value(a, b, facts):
             found[slot] = facts.tensor(a) if a.graph is one else a
     return bypass(node, found, facts)

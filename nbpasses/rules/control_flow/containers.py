@@ -1,10 +1,12 @@
 """Sequences and optionals that are built only to be taken apart."""
 
+from typing import NamedTuple
+
 import numpy as np
 import onnx_ir as ir
 
 from nbpasses.engine.context import Context
-from nbpasses.engine.proposal import Keep, Outcome, Replace, op
+from nbpasses.engine.proposal import Keep, Operand, Outcome, Replace, op
 from nbpasses.engine.record import EXACT
 from nbpasses.engine.rule import Family
 from nbpasses.facts import dims
@@ -17,50 +19,70 @@ from nbpasses.facts.graphs import (
     sole_reader,
     uses,
 )
+from nbpasses.facts.slots import fits_its_bodies, result_place, slots
 from nbpasses.rules.patterns import overridable
+from nbpasses.rules.unused_args.signatures import without
 
 family = Family("containers", __doc__)
 
 _EDITS = ("SequenceInsert", "SequenceErase")
-_LONGEST = 1024  # elements of a sequence that is followed through its edits
-
-# An element is an input of a node, so that it stays right when that input is replaced.
-Elements = tuple[tuple[ir.Node, int], ...]
+_LONGEST = 1024  # elements of a sequence that is followed through a split, or an edit in its middle
 
 
-def _elements(sequence: ir.Value, facts: Context) -> Elements | None:
+class _Elements(NamedTuple):
+    """The start of a list, which longer sequences share so that appending copies nothing.
+
+    An element is an input of a node, so that it stays right when that input is replaced.
+    """
+
+    items: list[tuple[ir.Node, int]]
+    length: int
+
+    def values(self, first: int, end: int) -> list[ir.Value]:
+        """Empty if a node that built the sequence has been replaced; the next round sees why."""
+        items = self.items[first:end]
+        return (
+            [operand(*item) for item in items] if all(n.graph is not None for n, _ in items) else []
+        )
+
+
+def _elements(sequence: ir.Value, facts: Context) -> _Elements | None:
     """What a sequence holds, if it is built in plain sight."""
-    known: dict[ir.Value, Elements | None] = facts.memo.setdefault("sequences", {})
+    known: dict[ir.Value, _Elements | None] = facts.memo.setdefault("sequences", {})
     edits = []
     while sequence not in known and (edit := producer(sequence, *_EDITS)) is not None:
         edits.append(edit)
         sequence = operand(edit)
     if sequence not in known:
         start = producer(sequence, "SequenceConstruct", "SequenceEmpty")
-        known[sequence] = start and tuple((start, index) for index in range(len(start.inputs)))
+        items = [] if start is None else [(start, index) for index in range(len(start.inputs))]
+        known[sequence] = None if start is None else _Elements(items, len(items))
     found = known[sequence]
     for edit in reversed(edits):
         found = known[edit.outputs[0]] = None if found is None else _edited(found, edit, facts)
     return found
 
 
-def _edited(elements: Elements, edit: ir.Node, facts: Context) -> Elements | None:
-    inserts, count = edit.op_type == "SequenceInsert", len(elements)
+def _edited(elements: _Elements, edit: ir.Node, facts: Context) -> _Elements | None:
+    (items, count), inserts = elements, edit.op_type == "SequenceInsert"
     position = optional(edit, 2 if inserts else 1)
     place = count - (not inserts) if position is None else facts.scalar(position)
-    if place is None or not -count <= place < count + inserts or count > _LONGEST:
+    if place is None or not -count <= place < count + inserts:
         return None
-    place += count if place < 0 else 0
+    if not (inserts and place == count == len(items)):
+        if count > _LONGEST:
+            return None
+        items = items[:count]
     if inserts:
-        return (*elements[:place], (edit, 1), *elements[place:])
-    return elements[:place] + elements[place + 1 :] if count else None
+        items.insert(place, (edit, 1))
+    else:
+        del items[place]
+    return _Elements(items, len(items))
 
 
-def _values(elements: Elements | None) -> list[ir.Value] | None:
-    """None if a node that built the sequence has been replaced since; the next round sees it."""
-    if elements is None or any(node.graph is None for node, _ in elements):
-        return None
-    return [operand(*element) for element in elements]
+def _all_values(sequence: ir.Value, facts: Context) -> list[ir.Value]:
+    elements = _elements(sequence, facts)
+    return [] if elements is None else elements.values(0, elements.length)
 
 
 @family.rule(
@@ -82,9 +104,10 @@ def read_sequence_element(node: ir.Node, facts: Context) -> Outcome:
     if place is None:
         unknown = Keep("not-constant", "its position is only known when the model runs")
         return overridable(facts, node.inputs[1]) or unknown
-    if not -len(elements) <= place < len(elements):
+    if not -elements.length <= place < elements.length:
         return Keep("undefined", f"the sequence has no position {place}")
-    found = _values((elements[place],))
+    place %= elements.length
+    found = elements.values(place, place + 1)
     return Replace(*found) if found else None
 
 
@@ -98,9 +121,11 @@ def read_sequence_element(node: ir.Node, facts: Context) -> Outcome:
 )
 def fold_sequence_length(node: ir.Node, facts: Context) -> Outcome:
     """The length of a sequence is a constant where its elements can be counted."""
-    split = producer(node.inputs[0], "SplitToSequence")
-    parts = _elements(operand(node), facts) if split is None else _sizes(split, facts)
-    return None if parts is None else Replace(np.int64(len(parts)))
+    if (split := producer(node.inputs[0], "SplitToSequence")) is not None:
+        sizes = _sizes(split, facts)
+        return None if sizes is None else Replace(np.int64(len(sizes)))
+    elements = _elements(operand(node), facts)
+    return None if elements is None else Replace(np.int64(elements.length))
 
 
 @family.rule(
@@ -120,7 +145,7 @@ def concat_without_sequence(node: ir.Node, facts: Context) -> Outcome:
         gap, rank = axis - attribute(split, "axis", 0), facts.rank(split.inputs[0])
         undoes = _drops_axis(split) is stacks and abs(gap) in (0, rank)
         return Replace(split.inputs[0]) if undoes else None
-    values = _values(_elements(operand(node), facts))
+    values = _all_values(operand(node), facts)
     if not values:
         return None
     if not stacks:
@@ -133,6 +158,7 @@ def concat_without_sequence(node: ir.Node, facts: Context) -> Outcome:
 @family.rule(
     *_EDITS,
     safety=EXACT,
+    late=True,  # its readers may do without the sequence altogether
     example="""g (float[2] a, float[2] b) => (seq(float[2]) y) {
         empty = SequenceEmpty()
         one = SequenceInsert(empty, a)
@@ -143,9 +169,9 @@ def construct_sequence_at_once(node: ir.Node, facts: Context) -> Outcome:
     if sole_reader(operand(node)) is not node:
         return None
     following = sole_reader(node.outputs[0], *_EDITS)
-    if following is not None and _elements(following.outputs[0], facts):
+    if following is not None and _elements(following.outputs[0], facts) is not None:
         return None  # the last edit takes the whole chain
-    values = _values(_elements(node.outputs[0], facts))
+    values = _all_values(node.outputs[0], facts)
     return Replace(op.SequenceConstruct(*values), min_saving=1) if values else None
 
 
@@ -238,6 +264,49 @@ def take_part_without_sequence(node: ir.Node, facts: Context) -> Outcome:
     else:
         return None
     return Replace(op.Slice(whole, starts=[start], ends=[end], axes=[axis]))
+
+
+@family.rule(
+    "Loop",
+    safety=EXACT,
+    since=11,
+    example="""g (float[3] x) => (float[4,3] y) <int64 n = {4}, bool go = {1}> {
+        empty = SequenceEmpty()
+        rows = Loop(n, go, empty) <body = step (int64 i, bool c, seq(float[3]) s)
+            => (bool c, seq(float[3]) longer) {
+            row = Tanh(x)
+            longer = SequenceInsert(s, row) }>
+        y = ConcatFromSequence<axis = 0, new_axis = 1>(rows) }""",
+)
+def collect_without_sequence(node: ir.Node, facts: Context) -> Outcome:
+    """A sequence that a Loop appends to at each trip, and that is then stacked, is a scan output.
+
+    With no trip the original fails, since an empty sequence cannot be stacked.
+    """
+    for slot in slots(node) if fits_its_bodies(node) else ():
+        empty = None if slot.input is None else producer(node.inputs[slot.input], "SequenceEmpty")
+        if empty is None or slot.input is None or slot.output is None:
+            continue
+        body: ir.Graph = attribute(node, "body")
+        append = sole_reader(body.inputs[slot.input], "SequenceInsert")
+        stack = sole_reader(node.outputs[slot.output], "ConcatFromSequence")
+        if append is None or stack is None or not attribute(stack, "new_axis", 0):
+            continue
+        longer, row = body.outputs[result_place(slot)], operand(append, 1)
+        if longer is not append.outputs[0] or uses(longer) or optional(append, 2) is not None:
+            continue
+        rows = ir.Value(type=ir.TensorType(ir.DataType(attribute(empty, "dtype", 1))))
+        axis, rank = attribute(stack, "axis"), facts.rank(row)
+        result: Operand = rows
+        if axis != 0:
+            if rank is None or not -rank - 1 <= axis <= rank:
+                continue
+            order = list(range(1, rank + 1))
+            order.insert(axis % (rank + 1), 0)
+            result = op.Transpose(rows, perm=order)
+        edits = without(node, [slot], facts)
+        return Replace(also={stack.outputs[0]: result}, prune=edits, exports={rows: [row]})
+    return None
 
 
 @family.rule(

@@ -1,5 +1,7 @@
 """Loops that run at most once, and values that a loop carries without changing them."""
 
+from collections import Counter
+
 import numpy as np
 import onnx_ir as ir
 
@@ -44,7 +46,8 @@ def _carries_an_optional(node: ir.Node) -> bool:
             w = Exp(v) }>
         y = Tanh(t) }""",
     near_miss="""g (float[N] x) => (float[T,N] ys) <int64 n = {0}, bool go = {1}> {
-        ys = Loop(n, go) <body = step (int64 i, bool c) => (bool c, float[N] s) { s = Exp(x) }> }""",
+        ys = Loop(n, go) <body = step (int64 i, bool c) => (bool c, float[N] s) {
+            s = Exp(x) }> }""",
 )
 def remove_loop_that_never_runs(node: ir.Node, facts: Context) -> Outcome:
     """A Loop that makes no trip gives its initial values."""
@@ -134,15 +137,15 @@ def bypass_loop_invariant(node: ir.Node, facts: Context) -> Outcome:
     if not fits_its_bodies(node):
         return None
     body: ir.Graph = attribute(node, "body")
-    found = {}
+    found, times_given = {}, Counter(body.outputs)
     for slot in slots(node):
         if slot.input is None or slot.output is None:
             continue
         initial, inner = operand(node, slot.input), body.inputs[slot.input]
         result = body.outputs[result_place(slot)]
-        source = origin(result)
+        source = origin(result, facts)
         # A body cannot give an outer value directly, so it must not give this input elsewhere.
-        if inner.is_graph_output() and (inner is not result or body.outputs.count(inner) > 1):
+        if times_given[inner] > (inner is result):
             continue
         if source is inner or same_value(source, initial, facts):
             found[slot] = initial

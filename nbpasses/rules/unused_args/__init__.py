@@ -53,7 +53,8 @@ def remove_unused_loop_values(node: ir.Node, facts: Context) -> Outcome:
     backward=True,
     example="""g (float[2] start, float[3,2] p, float[3,2] q) => (float[2] y) {
         y = Scan(start, p, q) <num_scan_inputs = 2,
-            body = step (float[2] v, float[2] a, float[2] b) => (float[2] w) { w = Add(v, b) }> }""",
+            body = step (float[2] v, float[2] a, float[2] b) => (float[2] w) {
+                w = Add(v, b) }> }""",
     near_miss="""g (float[2] start, float[3,2] p) => (float[2] y) {
         y = Scan(start, p) <num_scan_inputs = 1,
             body = step (float[2] v, float[2] a) => (float[2] w) { w = Sin(v) }> }""",
@@ -92,7 +93,9 @@ def remove_unused_if_outputs(node: ir.Node, facts: Context) -> Outcome:
         <domain: "local", opset_import: ["": 18]>
         Twice (a, ignored) => (b) { b = Add(a, a) }""",
     near_miss="""<ir_version: 10, opset_import: ["": 18, "local": 1]>
-        g (float[3] x) => (float[3] y, float[3] z) { t, spare = local.Both(x)  y, z = local.Both(t) }
+        g (float[3] x) => (float[3] y, float[3] z) {
+            t, spare = local.Both(x)
+            y, z = local.Both(t) }
         <domain: "local", opset_import: ["": 18]>
         Both (a) => (s, c) { s = Sin(a)  c = Cos(a) }""",
 )
@@ -105,9 +108,7 @@ def remove_unused_function_args(function: ir.Function, facts: Context) -> Outcom
     for call in calls:
         for value in call.outputs:
             if value.name and not is_used(value) and any(map(is_used, call.outputs)):
-                why = (
-                    f"{node_name(call)} does not need {value.name}, but another call needs its own"
-                )
+                why = f"{node_name(call)} does not need {value.name}, but another call needs it"
                 return Keep("other-caller", why, involves=(node_name(call), value.name))
     return None
 

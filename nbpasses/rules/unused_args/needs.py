@@ -52,7 +52,7 @@ class Needs:
                 graph = owner.graph
 
     def unneeded(self, start: Iterable[Part]) -> dict[Part, list[Part]]:
-        """Those of these parts, and of all that they feed, that nothing needs; and what each feeds."""
+        """What nothing needs of these parts and of all that they feed, with what each feeds."""
         why = self.why
         feeds: dict[Part, list[Part]] = {}
         fed_by: dict[Part, list[Part]] = defaultdict(list)
