@@ -12,7 +12,7 @@ from nbpasses.compare.patches import Patches
 from nbpasses.compare.rows import Difference, Rows
 from nbpasses.compare.wording import array_text, call_text, counted, tensor_text, value_text
 from nbpasses.engine.record import Change, NodeSketch, Patch, ValueSketch
-from nbpasses.engine.run import _collector_paused
+from nbpasses.engine.run import collector_paused
 from nbpasses.io import Snapshot
 
 __all__ = ["Comparison", "Difference", "compare", "of_change"]
@@ -27,7 +27,7 @@ class Comparison(NamedTuple):
     patches: Sequence[Patch]  # built when asked for; neighbouring differences share one
 
 
-@_collector_paused()
+@collector_paused()
 def compare(a: Snapshot, b: Snapshot) -> Comparison:
     """The differences between two models, whatever their internal names and node order.
 

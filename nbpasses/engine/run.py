@@ -33,7 +33,7 @@ def run(
     """With a limit, replay only the first so many changes."""
     ledger, options = Ledger(plan.decisions, limit), plan.options
     current, outdated = source, False
-    with _collector_paused(), contextlib.suppress(LimitReached):
+    with collector_paused(), contextlib.suppress(LimitReached):
         if options.protect:
             check_protected_names(source.to_ir(), options)
         for stage in plan.stages:
@@ -105,7 +105,7 @@ def _still_there(rows: list[Kept], result: Snapshot) -> list[Kept]:
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """A run makes many linked objects and frees few, so collecting would only cost time."""
     was_on = gc.isenabled()
     gc.disable()

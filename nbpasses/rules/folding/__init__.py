@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from nbpasses.engine.context import Context
-from nbpasses.engine.proposal import Keep, Outcome, Replace, op
+from nbpasses.engine.proposal import Keep, Outcome, Replace
 from nbpasses.engine.record import EXACT, ROUNDING
 from nbpasses.engine.rule import ANY, Family
 from nbpasses.facts import Facts, dims, effects, operators
@@ -85,21 +85,6 @@ def fold_constant_output(node: ir.Node, facts: Context) -> Outcome:
     if (node.version or 0) < 9 and not tensor.dtype.is_floating_point():
         return None  # a Constant held only floats then
     return Replace(reshaped(tensor, tensor.shape.numpy()))
-
-
-@family.rule(
-    "CastLike",
-    safety=EXACT,
-    example="""g (int64[3] x) => (int64[3] y) <float two = {2}> {
-        factor = CastLike(two, x)
-        y = Mul(x, factor) }""",
-)
-def settle_cast_like(node: ir.Node, facts: Context) -> Outcome:
-    """A CastLike to a type that is known is a Cast, and needs no second input."""
-    dtype = facts.dtype(node.inputs[1])
-    if dtype is None:
-        return None
-    return Replace(op.Cast(node.inputs[0], to=dtype, **node.attributes).named_after(node))
 
 
 def evaluate(node: ir.Node, kernel: Kernel, facts: Facts, allowance: int) -> Outcome:

@@ -1,0 +1,1 @@
+"""Measurements, not tests. From the `tests` folder: `python -m benchmarks --help`."""
