@@ -8,11 +8,12 @@ from nbpasses.rules.chains import (
     casts,
     constants,
     joins,
+    layouts,
     logic,
     reductions,
-    regions,
     reshapes,
     slices,
+    splits,
     transposes,
 )
 
@@ -21,6 +22,7 @@ family.include(
     transposes.family,
     reshapes.family,
     slices.family,
+    splits.family,
     joins.family,
     casts.family,
     broadcasts.family,
@@ -29,5 +31,5 @@ family.include(
     bounds.family,
     constants.family,
     reductions.family,
-    regions.family,
+    layouts.family,
 )

@@ -55,6 +55,24 @@ def drop_idempotent(node: ir.Node, facts: Context) -> Outcome:
     return Replace(source) if rectified or producer(source, *_SETTLED_BY[node.op_type]) else None
 
 
+@family.rule(
+    "Mul",
+    safety=EXACT,
+    example="""g (float[3] x, bool[3] valid) => (float[3] y)
+        { mask = Cast<to = 1>(valid)  t = Mul(x, mask)  y = Mul(t, mask) }""",
+)
+def drop_repeated_mask(node: ir.Node, facts: Context) -> Outcome:
+    """Multiplying by a mask of zeros and ones a second time changes nothing."""
+    left, right = node.inputs
+    for masked, mask in ((left, right), (right, left)):
+        cast = producer(mask, "Cast")
+        inner = None if cast is None else producer(masked, "Mul")
+        if cast and inner and mask in inner.inputs:
+            if facts.dtype(cast.inputs[0]) is ir.DataType.BOOL:
+                return Replace(masked)
+    return None
+
+
 def _negated(value: ir.Value) -> ir.Value | None:
     node = producer(value, "Neg")
     return operand(node) if node is not None and sole_reader(value) else None

@@ -19,6 +19,7 @@ family = Family("broadcasts", __doc__)
 
 _WIDENERS = ("ConstantOfShape", "Expand", "Reshape", "Tile", "Unsqueeze")
 _MOST_READERS = 256
+_MOST_ROWS = 128
 
 
 def broadcast(*shapes: Shape | None) -> Shape | None:
@@ -132,6 +133,43 @@ def merge_expands(node: ir.Node, facts: Context) -> Outcome:
     if not covers(broadcast(found[1], tuple(target)), facts.shape(node.inputs[0])):
         return None
     return Replace(op.like(node, found[0], node.inputs[1]), absorbs=absorbed(inner, ["Expand"]))
+
+
+@family.rule(
+    "Reshape",
+    safety=EXACT,
+    example="""g (float[N,2,4] x) => (float[N,6,4] y)
+        <int64[1] axes = {2}, int64[3] copies = {1, 3, 1}, int64[3] merged = {0, 6, 4}> {
+        a = Unsqueeze(x, axes)
+        b = Expand(a, copies)
+        y = Reshape(b, merged) }""",
+)
+def repeat_by_gather(node: ir.Node, facts: Context) -> Outcome:
+    """Repeating each row of an axis by Unsqueeze, Expand and Reshape is one Gather."""
+    repeat = producer(node.inputs[0], "Expand", "Tile")
+    spread = None if repeat is None else producer(repeat.inputs[0], "Unsqueeze", "Reshape")
+    # From opset 23 on, Attention takes grouped heads as they are, which is better still.
+    if repeat is None or spread is None or (node.version or 0) >= 23:
+        return None
+    source = operand(spread)
+    before, after = facts.shape(source), facts.shape(node.outputs[0])
+    if before is None or after is None or len(before) != len(after):
+        return None
+    changed = [axis for axis in range(len(before)) if before[axis] != after[axis]]
+    if len(changed) != 1 or producer(source, "DequantizeLinear"):
+        return None
+    axis = changed[0]
+    rows, total, rest = before[axis], after[axis], before[axis + 1 :]
+    if not (isinstance(rows, int) and isinstance(total, int) and 0 < rows < total <= _MOST_ROWS):
+        return None
+    shapes = facts.shape(spread.outputs[0]), facts.shape(repeat.outputs[0])
+    # A Gather copies row by row, which is slow where a row is a single element.
+    if set(rest) <= {1} or shapes != tuple(
+        (*before[: axis + 1], n, *rest) for n in (1, total // rows)
+    ):
+        return None
+    indices = np.repeat(np.arange(rows, dtype=np.int64), total // rows)
+    return Replace(op.Gather(source, indices, axis=axis), absorbs=[repeat])
 
 
 _ON_FILLS = {

@@ -147,6 +147,17 @@ def _is_whole(found: Window, facts: Context) -> bool:
     return (found.first, found.size) == (0, (facts.shape(found.source) or ())[found.axis])
 
 
+def _pick_parts(node: ir.Node, concat: ir.Node, facts: Context) -> list[ir.Value]:
+    """The inputs of a Concat that a Gather takes, if each index is a whole one of them."""
+    picks = facts.ints(node.inputs[1]) if facts.rank(node.inputs[1]) == 1 else None
+    if not picks or not sole_reader(concat.outputs[0]):
+        return []
+    axis = _axis(node, facts)
+    found = [_inside(concat, Window(operand(node), axis, pick, 1), facts) for pick in picks]
+    parts = [each.source for each in found if each is not None and _is_whole(each, facts)]
+    return parts if len(parts) == len(picks) else []
+
+
 def _pick_index(node: ir.Node, concat: ir.Node, facts: Context) -> Any:
     """What a Gather of one index takes, from the input of the Concat that holds it."""
     shape, after = facts.shape(node.inputs[0]), facts.shape(node.outputs[0])
@@ -178,12 +189,14 @@ def pick_from_concat(node: ir.Node, facts: Context) -> Outcome:
     if concat is None or len(concat.inputs) > _MOST_PARTS:
         return None
     if node.op_type == "Split":
-        parts = [_inside(concat, each, facts) for each in _split_windows(node, facts).values()]
-        whole = [part.source for part in parts if part is not None and _is_whole(part, facts)]
+        spans = [_inside(concat, each, facts) for each in _split_windows(node, facts).values()]
+        whole = [part.source for part in spans if part is not None and _is_whole(part, facts)]
         return Replace(*whole, min_saving=0) if len(whole) == len(node.outputs) else None
     picked = None
     if node.op_type == "Gather" and facts.rank(node.inputs[1]) == 0:
         picked = _pick_index(node, concat, facts)
+    elif node.op_type == "Gather" and (parts := _pick_parts(node, concat, facts)):
+        picked = parts[0] if len(parts) == 1 else op.like(concat, *parts)
     elif (wanted := window(node, facts)) and (found := _inside(concat, wanted, facts)):
         if _is_whole(found, facts):
             picked = found.source
@@ -239,11 +252,35 @@ def _counts_through(indices: ir.Value, shape: dims.Shape, facts: Context) -> boo
         return False
     if (array := facts.array(indices, MOST_ELEMENTS)) is not None:
         return np.array_equal(np.moveaxis(array, -1, 0), np.indices(array.shape[:-1]))
-    column = producer(indices, *operators.RESHAPES)
-    count = None if column is None else producer(column.inputs[0], "Range")
-    if count is None or len(own) != 2:
+    stack = producer(indices, "Concat")
+    columns = [indices] if stack is None or _axis(stack, facts) != len(own) - 1 else operands(stack)
+    return len(columns) == own[-1] and all(
+        _counts_along(column, own[:-1], axis, facts) for axis, column in enumerate(columns)
+    )
+
+
+def _counts_along(column: ir.Value, grid: dims.Shape, axis: int, facts: Context) -> bool:
+    """Whether each element of a grid of indices is its own place along this axis."""
+    if facts.shape(column) != (*grid, 1):
         return False
-    return facts.ints(count.inputs[0]) == [0] and facts.ints(count.inputs[2]) == [1]
+    if grid[axis] == 1:
+        return True  # any other index would be out of range
+    value = column
+    if (reshape := producer(value, *operators.RESHAPES)) and facts.shape(reshape.inputs[0]) == grid:
+        value = operand(reshape)
+    if (expand := producer(value, "Expand")) and facts.shape(value) == grid:
+        value = operand(expand)
+        line = (grid[axis], *[1] * len(grid[axis + 1 :]))
+        shape = facts.shape(value) or ()
+        if shape[-len(line) :] != line or set(shape[: -len(line)]) - {1}:
+            return False
+    elif dims.product(grid) != grid[axis]:
+        return False
+    if (array := facts.array(value, MOST_ELEMENTS)) is not None:
+        return np.array_equal(array.ravel(), np.arange(array.size))
+    reshape = producer(value, *operators.RESHAPES)
+    count = producer(value if reshape is None else reshape.inputs[0], "Range")
+    return count is not None and [*map(facts.ints, count.inputs[::2])] == [[0], [1]]
 
 
 @family.rule(

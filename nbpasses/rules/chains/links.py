@@ -4,10 +4,11 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from nbpasses.engine.proposal import Draft, op
+from nbpasses.engine.proposal import Operand, op
 from nbpasses.facts import Facts, operators, parameters
 from nbpasses.facts.dims import Shape
-from nbpasses.facts.graphs import is_op, uses
+from nbpasses.facts.graphs import attribute, is_op, uses
+from nbpasses.rules.elements import fill
 from nbpasses.rules.shapes import constant_target
 
 FLOATS = frozenset((ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE))
@@ -17,9 +18,28 @@ PLAIN = (
     | {ir.DataType.BOOL}
     | {ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64)}
 )
-RESHAPING = (*sorted(operators.RESHAPES), "Transpose")
+RESHAPING = (*sorted(operators.RESHAPES), "Transpose", "Gather")  # or may be: see only_reshapes
+ELEMENTWISE = operators.UNARY | operators.BROADCASTING | {"Clip"}
 
 _MOST_READERS = 16
+_SAME_ANYWHERE = operators.COMPARISONS | operators.names(
+    "Abs Add And BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Clip Concat Div "
+    "Floor IsInf IsNaN LeakyRelu LogSoftmax Max Min Mod Mul Neg Not Or Pad Reciprocal Relu Round "
+    "Sign Slice Softmax Split Sqrt Sub Sum Xor"
+)
+_SAME_IN_FLOAT = ("Erf", "HardSigmoid", "Sigmoid", "Tanh")
+
+
+def is_same_anywhere(node: ir.Node, facts: Facts) -> bool:
+    """Whether a node's bits do not depend on where in memory an element lies.
+
+    Back ends compute many functions with one formula in a vector and with another at its tail,
+    and they sum in the order of memory.
+    """
+    if node.op_type == "Pow":
+        return bool(fill(node.inputs[1], facts) == 2 and facts.rank(node.inputs[1]) == 0)
+    in_float = node.op_type in _SAME_IN_FLOAT and facts.dtype(node.inputs[0]) is ir.DataType.FLOAT
+    return in_float or node.op_type in _SAME_ANYWHERE
 
 
 def absorbed(inner: ir.Node, by: Collection[str]) -> list[ir.Node]:
@@ -33,6 +53,10 @@ def only_reshapes(node: ir.Node | None, facts: Facts) -> bool:
     """Whether a node leaves the elements in their order, as a Transpose of axes of size 1 does."""
     if node is None or not is_op(node, *RESHAPING):
         return False
+    if node.op_type == "Gather":  # of the one element that an axis has
+        shape = facts.shape(node.inputs[0]) if facts.scalar(node.inputs[1]) in (0, -1) else None
+        single = bool(shape and shape[attribute(node, "axis", 0)] == 1)
+        return single and facts.dtype(node.inputs[0]) in PLAIN
     if node.op_type != "Transpose":
         return True
     shape, perm = facts.shape(node.inputs[0]), parameters.perm(node, facts)
@@ -54,8 +78,8 @@ def extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
     return extra if len(longer) - len(extra) == len(shorter) else None
 
 
-def reshaping(source: ir.Value | Draft, before: Shape, after: Shape) -> ir.Value | Draft | None:
-    """The source under another shape, by at most one node that computes no sizes."""
+def reshaping(source: Operand, before: Shape, after: Shape) -> Operand:
+    """The source under another shape, if at most one node that computes no sizes gives it."""
     if before == after:
         return source
     if axes := extra_ones(after, before):

@@ -10,13 +10,12 @@ from nbpasses.engine.record import EXACT
 from nbpasses.engine.rule import Family
 from nbpasses.facts import dims, operators, parameters
 from nbpasses.facts.fact import reshaped
-from nbpasses.facts.graphs import attribute, is_op, operand, operands, producer, sole_reader
+from nbpasses.facts.graphs import attribute, is_op, operand, producer, sole_reader
 from nbpasses.rules.chains.links import RESHAPING, absorbed, only_reshapes, reshaping
 
 family = Family("reshapes", __doc__)
 
 _LONGEST = 12  # nodes that are looked back through
-_ELEMENTWISE = (*operators.UNARY, *operators.BROADCASTING, "Clip")
 
 
 def _takes_any_shape(node: ir.Node, source: ir.Value, facts: Context) -> bool:
@@ -31,22 +30,21 @@ def _takes_any_shape(node: ir.Node, source: ir.Value, facts: Context) -> bool:
     )
 
 
-def _redone(node: ir.Node, source: ir.Value, facts: Context, start: Any = None) -> Any:
-    """The node's result from the source, or from `start`, which has the source's shape."""
-    start = source if start is None else start
+def _redone(node: ir.Node, source: ir.Value, facts: Context) -> Any:
+    """The node's result from a source that holds the same elements under another shape."""
     before, after = facts.shape(source), facts.shape(node.outputs[0])
     if before is not None and before == after:
-        return start
+        return source
     usable = node.op_type == "Reshape" and _takes_any_shape(node, source, facts)
     if usable and facts.tensor(node.inputs[1]) is not None:
-        return op.like(node, start, node.inputs[1])
-    direct = None if before is None or after is None else reshaping(start, before, after)
+        return op.like(node, source, node.inputs[1])
+    direct = None if before is None or after is None else reshaping(source, before, after)
     if direct is None and usable:
-        return op.like(node, start, node.inputs[1])
+        return op.like(node, source, node.inputs[1])
     if direct is None and before is not None and after is not None and len(after) == 2:
         for axis in range(len(before) + 1):
             if (dims.product(before[:axis]), dims.product(before[axis:])) == after:
-                return op.Flatten(start, axis=axis)
+                return op.Flatten(source, axis=axis)
     return direct
 
 
@@ -67,6 +65,16 @@ def _by_axes(inner: ir.Node, node: ir.Node, facts: Context) -> ir.Value | Draft 
     return op.like(node, source, axes=sorted(wide + narrow))
 
 
+def _widens_attention_mask(inner: ir.Node, node: ir.Node) -> bool:
+    """`1 - mask[:, None, None]` with the axes as attributes, as they are before opset 13."""
+    if [[*attribute(each, "axes", ())] for each in (inner, node)] != [[1], [2]]:
+        return False
+    last = sole_reader(node.outputs[0], "Cast") or node
+    return inner.op_type == node.op_type == "Unsqueeze" and bool(
+        sole_reader(last.outputs[0], "Sub")
+    )
+
+
 @family.rule(
     *RESHAPING,
     safety=EXACT,
@@ -78,11 +86,13 @@ def _by_axes(inner: ir.Node, node: ir.Node, facts: Context) -> ir.Value | Draft 
 def merge_reshapes(node: ir.Node, facts: Context) -> Outcome:
     """Two changes of shape in a row are one, or none if they end where they began.
 
-    A Transpose that moves only axes of size 1 counts as a change of shape.
+    A Transpose or a Gather that only moves or drops axes of size 1 counts as a change of shape.
     """
     inner = producer(node.inputs[0], *RESHAPING)
     if inner is None or not (only_reshapes(inner, facts) and only_reshapes(node, facts)):
         return None
+    if _widens_attention_mask(inner, node):
+        return Keep("fused-by-back-ends", "onnxruntime fuses attention only behind both Unsqueezes")
     after = facts.shape(node.outputs[0])
     earlier: Any = inner
     for _ in range(_LONGEST):
@@ -98,59 +108,8 @@ def merge_reshapes(node: ir.Node, facts: Context) -> Outcome:
     return Replace(merged, absorbs=absorbed(inner, operators.RESHAPES))
 
 
-def _data_operand(node: ir.Node, facts: Context) -> ir.Value | None:
-    """The one input of an elementwise node that is not a constant of one element."""
-    data = {v for v in operands(node) if (t := facts.tensor(v)) is None or t.size != 1}
-    return data.pop() if len(data) == 1 else None
-
-
-def _replayed(steps: list[ir.Node], old: ir.Value, new: Any, facts: Context) -> Any:
-    """Elementwise steps done to another value. Their constants lose their rank, so any will do."""
-
-    def scalar(value: ir.Value | None) -> Any:
-        tensor = facts.tensor(value)
-        return reshaped(tensor, ()) if tensor is not None and tensor.shape.rank() else value
-
-    for step in steps:
-        new = op.like(step, *(new if value is old else scalar(value) for value in step.inputs))
-        old = step.outputs[0]
-    return new
-
-
-@family.rule(
-    *RESHAPING,
-    safety=EXACT,
-    example="""g (float[N,6] x) => (float[N,6] y) <int64[1] axes = {1}>
-        { t = Unsqueeze(x, axes)  u = Relu(t)  y = Squeeze(u, axes) }""",
-)
-def merge_reshapes_across(node: ir.Node, facts: Context) -> Outcome:
-    """Elementwise operators work under any shape, so the reshapes around them can merge."""
-    steps: list[ir.Node] = []
-    value = operand(node)
-    while len(steps) < _LONGEST and (step := producer(value, *_ELEMENTWISE)) is not None:
-        data = _data_operand(step, facts)
-        if data is None or sole_reader(value) is None or step.graph is not node.graph:
-            return None
-        steps.insert(0, step)
-        value = data
-    inner = value.producer()
-    if not steps or inner is None or not sole_reader(value) or not only_reshapes(node, facts):
-        return None
-    if only_reshapes(inner, facts):
-        source = operand(inner)
-        if producer(source, "DequantizeLinear") or facts.shape(value) != facts.shape(
-            node.inputs[0]
-        ):
-            return None
-        result = _redone(node, source, facts, _replayed(steps, value, source, facts))
-    else:
-        kept = with_kept_axes(inner, facts.shape(node.outputs[0]), facts)
-        result = kept and _replayed(steps, value, kept, facts)
-    return None if result is None else Replace(result, min_saving=1)
-
-
-def with_kept_axes(node: ir.Node, shape: dims.Shape | None, facts: Context) -> Draft | None:
-    """A reduction with the other `keepdims`, if that gives it this shape."""
+def other_keepdims(node: ir.Node, shape: dims.Shape | None, facts: Context) -> int | None:
+    """The `keepdims` that a reduction does not have, if that gives it this shape."""
     if not is_op(node, *operators.REDUCTIONS, "ArgMax", "ArgMin"):
         return None
     given = facts.shape(node.inputs[0])
@@ -166,7 +125,7 @@ def with_kept_axes(node: ir.Node, shape: dims.Shape | None, facts: Context) -> D
     other = tuple(
         1 if i in axes else size for i, size in enumerate(given) if keeps or i not in axes
     )
-    return op.like(node, *node.inputs, keepdims=int(keeps)) if other == shape else None
+    return int(keeps) if other == shape else None
 
 
 @family.rule(
@@ -180,8 +139,10 @@ def with_kept_axes(node: ir.Node, shape: dims.Shape | None, facts: Context) -> D
 def merge_reshape_into_reduction(node: ir.Node, facts: Context) -> Outcome:
     """A reduction can keep or drop the axes that it reduces by itself."""
     inner = operand(node).producer()
-    merged = inner and with_kept_axes(inner, facts.shape(node.outputs[0]), facts)
-    return None if inner is None or merged is None else Replace(merged, absorbs=[inner])
+    keepdims = inner and other_keepdims(inner, facts.shape(node.outputs[0]), facts)
+    if inner is None or keepdims is None:
+        return None
+    return Replace(op.like(inner, *inner.inputs, keepdims=keepdims), absorbs=[inner])
 
 
 @family.rule(

@@ -8,13 +8,14 @@ from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Keep, Outcome, Replace, op
 from nbpasses.engine.record import EXACT
 from nbpasses.engine.rule import Family
-from nbpasses.facts import dims, parameters
+from nbpasses.facts import dims, operators, parameters
 from nbpasses.facts.dims import Shape
 from nbpasses.facts.graphs import operand, producer, sole_reader
-from nbpasses.rules.chains.links import PLAIN, RESHAPING, absorbed, reshaping
+from nbpasses.rules.chains.links import PLAIN, absorbed, reshaping
 
 family = Family("transposes", __doc__)
 
+_MOVES = (*sorted(operators.RESHAPES), "Transpose")
 _LONGEST = 6  # nodes that are looked back through
 
 
@@ -93,7 +94,7 @@ def _rearranged(chain: list[ir.Node], facts: Context) -> tuple[Any, int] | None:
 
 
 @family.rule(
-    *RESHAPING,
+    *_MOVES,
     safety=EXACT,
     example="""g (float[2,3,4,5] x) => (float[2,3,5,4] y)
         <int64[3] stack = {6, 4, 5}, int64[4] heads = {2, 3, 5, 4}> {
@@ -104,7 +105,7 @@ def _rearranged(chain: list[ir.Node], facts: Context) -> tuple[Any, int] | None:
 def merge_rearrangements(node: ir.Node, facts: Context) -> Outcome:
     """Transposes and reshapes that only reorder and group whole axes need one of each at most."""
     chain, best, most = [node], None, 0
-    while len(chain) < _LONGEST and (inner := producer(chain[0].inputs[0], *RESHAPING)) is not None:
+    while len(chain) < _LONGEST and (inner := producer(chain[0].inputs[0], *_MOVES)) is not None:
         if sole_reader(inner.outputs[0]) is None:
             break
         chain.insert(0, inner)
