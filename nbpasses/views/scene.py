@@ -182,7 +182,8 @@ class Side:
     def _surround(self, patch: Patch, drawn: set[tuple[str, str]]) -> None:
         """Draw a few untouched readers."""
         others = [node for node in patch.context if (node.scope, node.name) not in drawn]
-        for node in others[:MOST_OTHERS]:
+        large = len(patch.removed) + len(patch.added) > ROOMY
+        for node in others[: 1 if large else MOST_OTHERS]:
             read = [
                 value
                 for value in filter(None, node.inputs)

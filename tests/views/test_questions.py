@@ -65,7 +65,8 @@ def test_why_tells_of_a_value_that_took_over_the_name_of_an_output():
 
 
 def test_why_finds_the_change_that_dropped_the_input_of_a_body():
-    body = """{ y, unread = Loop(n, , x, x) <body = b (int64 i, bool go, float[N, 4] p, float[N, 4] q)
+    body = """{ y, unread = Loop(n, , x, x) <
+        body = b (int64 i, bool go, float[N, 4] p, float[N, 4] q)
         => (bool on, float[N, 4] p2, float[N, 4] q2) { on = Identity(go) p2 = Sin(p) q2 = Cos(q) }>
     }"""
     report = nbp.optimize(model(body, "(float[N, 4] x, int64 n) => (float[N, 4] y)"))
