@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import errno
 import json
 import math
 import os
@@ -55,7 +56,8 @@ def _print(text: str) -> None:
     except OSError as error:
         # Or Python would try again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):  # a reader such as `head` has had enough
+        # A reader such as `head` has had enough, which Windows reports as EINVAL.
+        if error.errno not in (errno.EPIPE, errno.EINVAL):
             raise
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,8 +83,8 @@ def read(path: object) -> Recipe:
     try:
         return loads(data)
     except OptionError as error:
-        cause = str(error)
-        raise OptionError(f"{what} cannot be followed: {cause[0].lower()}{cause[1:]}") from None
+        cause = re.sub("^[A-Z](?=[a-z])", lambda first: first[0].lower(), str(error))
+        raise OptionError(f"{what} cannot be followed: {cause}") from None
 
 
 def loads(data: bytes) -> Recipe:

@@ -120,7 +120,8 @@ def _restaged(recipe: Recipe, stages: Stages, options: Options) -> Stages:
             )
     chosen = [tuple(rule for name in stage for rule in pool[name]) for stage in recipe.stages]
     if not any(chosen) and not recipe.needs:
-        raise OptionError("The recipe's stages name no pass or rule that exists.")
+        named = _show([name for stage in recipe.stages for name in stage])
+        raise OptionError(f"The recipe's stages name no pass or rule that exists: {named}.")
     return (*OPT_INS, *chosen)
 
 

@@ -125,7 +125,7 @@ class Report:
         """
         names = steering.selected(changes, self.run.plan, self._known)
         decisions = steering.after_reject(self.run.plan.decisions, names)
-        return self._steered("reject", names, decisions)
+        return self._steered("reject", names, decisions) if names else self
 
     def accept(self, *changes: Any) -> Report:
         """A new report with only these changes, given as for `reject`. With none, nothing changes.
