@@ -18,6 +18,7 @@ from nbpasses.facts.graphs import attribute, producer
 # `rules` is bound last, so that here it names the function and not the subpackage.
 from nbpasses.pipeline import Pass, Pipeline, optimize, rule, rules
 from nbpasses.report import Report, diff, verify
+from nbpasses.samples import sample
 from nbpasses.steering import DecisionWarning
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ __all__ = [
     "producer",
     "rule",
     "rules",
+    "sample",
     "verify",
 ]
 
