@@ -19,7 +19,7 @@ from nbpasses.facts.graphs import attribute, producer
 from nbpasses.pipeline import Pass, Pipeline, optimize, rule, rules
 from nbpasses.report import Report, diff, verify
 from nbpasses.samples import sample
-from nbpasses.steering import DecisionWarning
+from nbpasses.steering.choices import DecisionWarning
 
 if TYPE_CHECKING:
     from nbpasses.views.diff import Diff

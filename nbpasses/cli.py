@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import nbpasses as nbp
-from nbpasses import flags
 from nbpasses.engine.rule import members
 from nbpasses.errors import suggestion
+from nbpasses.parsing import flags
 from nbpasses.pipeline import default_stages
 from nbpasses.report import checked_name, write_text
 from nbpasses.views.words import printable

@@ -15,12 +15,13 @@ from IPython.core.magic import (
     no_var_expand,
 )
 
-from nbpasses import flags, magic_line, steering
 from nbpasses.engine.examples import HEADER
 from nbpasses.errors import OptionError
 from nbpasses.io import text
+from nbpasses.parsing import flags, magic_line
 from nbpasses.pipeline import default_stages
 from nbpasses.report import OPTIMIZE, Report, explain
+from nbpasses.steering import choices
 from nbpasses.views.words import shorten
 
 _ABOUT = """\
@@ -164,7 +165,7 @@ def complete(shell: Any, event: Any) -> list[str] | None:
     if event.symbol.startswith("-"):
         return sorted(PARSER.flags)
     if action and action.metavar == "RULE":
-        return sorted(steering.rule_names(default_stages()))
+        return sorted(choices.rule_names(default_stages()))
     if action and action.metavar == "OP":
         return sorted({schema.name for schema in onnx.defs.get_all_schemas()})
     return None

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 import onnx
 import onnx_ir as ir
 
-from nbpasses import io, steering
+from nbpasses import io
 from nbpasses.engine.plan import Options
 from nbpasses.engine.proposal import Outcome
+from nbpasses.engine.purity import guarded
 from nbpasses.engine.record import EXACT, FOREIGN, ROUNDING
 from nbpasses.engine.rule import Rule, Step, describe, members
 from nbpasses.errors import ModelError, OptionError, RuleError, suggestion
-from nbpasses.purity import guarded
 from nbpasses.report import OPTIMIZE, Report, explain
 from nbpasses.rules import OPT_INS
+from nbpasses.steering import choices
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -133,7 +134,7 @@ def rule(*operators: str, safety: str = ROUNDING) -> Callable[[Callable[..., Out
 
     def add(match: Callable[..., Outcome]) -> UserRule:
         fields = describe(match)
-        if fields["name"] in steering.rule_names(()):
+        if fields["name"] in choices.rule_names(()):
             raise OptionError(
                 f"nbpasses has a rule or pass {fields['name']!r}; choose another name."
             )
@@ -141,7 +142,7 @@ def rule(*operators: str, safety: str = ROUNDING) -> Callable[[Callable[..., Out
             match=guarded(match),
             roots=operators,
             safety=safety,
-            pass_name=steering.USER_PASS,
+            pass_name=choices.USER_PASS,
             built_in=False,
             since=1,
             **fields,
@@ -152,7 +153,7 @@ def rule(*operators: str, safety: str = ROUNDING) -> Callable[[Callable[..., Out
 
 
 def default_stages() -> tuple[Stage, ...]:
-    return (*OPT_INS, (*_user_rules.values(), *steering.BUILT_IN_RULES))
+    return (*OPT_INS, (*_user_rules.values(), *choices.BUILT_IN_RULES))
 
 
 def optimize(model: Any, **options: Any) -> Report:

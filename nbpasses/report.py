@@ -9,11 +9,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nbpasses import io, recipe, replay, steering
+from nbpasses import io
 from nbpasses.engine.ledger import Subject
 from nbpasses.engine.plan import Decisions, Options, Plan
 from nbpasses.engine.run import Run, run
 from nbpasses.errors import OptionError
+from nbpasses.steering import choices, recipe, replay
 from nbpasses.views import tables
 from nbpasses.views.progress import progress
 
@@ -94,8 +95,8 @@ class Report:
 
         if change is None:
             return diff(self.run.source, self.run.result)
-        names = steering.selected(change, self.run.plan, self._known)
-        if len(names) != 1 or not steering.is_id(names[0]):
+        names = choices.selected(change, self.run.plan, self._known)
+        if len(names) != 1 or not choices.is_id(names[0]):
             raise OptionError("diff() takes one change of report.changes, or nothing for all.")
         for made in self.run.changes:
             if made.id == names[0]:
@@ -123,8 +124,8 @@ class Report:
 
         Give ids, names of rules or passes, rows of `report.changes`, or lists of them.
         """
-        names = steering.selected(changes, self.run.plan, self._known)
-        decisions = steering.after_reject(self.run.plan.decisions, names)
+        names = choices.selected(changes, self.run.plan, self._known)
+        decisions = choices.after_reject(self.run.plan.decisions, names)
         return self._steered("reject", names, decisions) if names else self
 
     def accept(self, *changes: Any) -> Report:
@@ -132,12 +133,12 @@ class Report:
 
         A change that needs another, which is not accepted, is left out with a warning and a note.
         """
-        names = steering.selected(changes, self.run.plan, self._known)
-        decisions = steering.after_accept(self.run.plan, names, self._known)
+        names = choices.selected(changes, self.run.plan, self._known)
+        decisions = choices.after_accept(self.run.plan, names, self._known)
         report = self._steered("accept", names, decisions)
-        unmet = steering.unmet(self.run, report.run, names, self._known)
+        unmet = choices.unmet(self.run, report.run, names, self._known)
         report.notes = (*self._recipe_notes, *unmet)
-        steering.warn(unmet)
+        choices.warn(unmet)
         return report
 
     def as_python(self) -> str:
@@ -157,16 +158,16 @@ class Report:
     def __repr__(self) -> str:
         from nbpasses.views import text
 
-        return text.report(self.run, steering.brief(self.notes))
+        return text.report(self.run, choices.brief(self.notes))
 
     def _repr_html_(self) -> str:
         from nbpasses.views import html
 
-        return html.report(self.run, steering.brief(self.notes))
+        return html.report(self.run, choices.brief(self.notes))
 
     @functools.cached_property
     def _known(self) -> dict[str, Subject]:
-        return {**self._earlier, **steering.subjects(self.run)}
+        return {**self._earlier, **choices.subjects(self.run)}
 
     def _steered(self, verb: str, names: Sequence[str], decisions: Decisions) -> Report:
         plan = dataclasses.replace(self.run.plan, decisions=decisions)
@@ -179,7 +180,7 @@ class Report:
 
 def explain(
     model: Any,
-    stages: steering.Stages,
+    stages: choices.Stages,
     keywords: Mapping[str, Any],
     call: str,
     model_spelling: str = "model",
@@ -191,7 +192,7 @@ def explain(
     stored = None if path is None else recipe.read(path)
     needed = stored.needs if stored else ()
     chosen = (*(options.only or ()), *(name for name in options.skip if name not in needed))
-    steering.check_rule_names(chosen, stages)
+    choices.check_rule_names(chosen, stages)
 
     given = {key: getattr(options, key) for key, value in keywords.items() if value is not None}
     given |= {"recipe": os.fspath(path)} if stored else {}
@@ -205,7 +206,7 @@ def explain(
     plan, notes = replay.plan(stored, stages, given, restage=call == OPTIMIZE)
     again = functools.partial(_run, io.load(model))
     replayed, lapsed = replay.follow(stored, again(plan), again)
-    steering.warn(notes := lapsed + notes)
+    choices.warn(notes := lapsed + notes)
     return Report(replayed, python, notes, replay.subjects(stored, plan.stages))
 
 

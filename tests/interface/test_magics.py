@@ -12,9 +12,10 @@ from jupyter_client.manager import run_kernel
 from traitlets.config import Config
 
 import nbpasses as nbp
-from nbpasses import flags, magic, magic_line
+from nbpasses import magic
 from nbpasses.engine.examples import HEADER
 from nbpasses.engine.plan import Options
+from nbpasses.parsing import flags, magic_line
 
 EVERY = ["cos2", "first", "second", "tan2"]
 POSIX = pytest.mark.skipif(os.sep != "/", reason="such a file name is not legal on Windows")

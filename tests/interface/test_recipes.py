@@ -9,7 +9,7 @@ from interface_samples import changed, data, id_at, names, sample
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 import nbpasses as nbp
-from nbpasses import recipe
+from nbpasses.steering import recipe
 
 pytestmark = pytest.mark.filterwarnings("error::nbpasses.DecisionWarning")
 STORED = Path(__file__).with_name("recipe-version-1.json")

@@ -114,7 +114,7 @@ def test_a_rule_that_edits_the_graph_is_named(edit, whole_budget, monkeypatch):
     def match(node, facts):
         edit(node)
 
-    monkeypatch.setattr("nbpasses.purity._WHOLE_BUDGET", whole_budget)
+    monkeypatch.setattr("nbpasses.engine.purity._WHOLE_BUDGET", whole_budget)
     fails(match, "edited the model itself", parse(DOUBLING))
 
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from nbpasses import steering
 from nbpasses.engine.ledger import Subject
 from nbpasses.engine.plan import Decisions, Options, Plan
 from nbpasses.engine.rule import OPT_IN_PASS, Member, Rule, Step, members
@@ -15,9 +14,10 @@ from nbpasses.errors import OptionError, suggestion
 from nbpasses.facts import Facts
 from nbpasses.facts.graphs import node_name, op_name, operands, uses, walk
 from nbpasses.io import Snapshot
-from nbpasses.recipe import EVERY_PASS, Decision, Recipe
 from nbpasses.rules import OPT_INS
-from nbpasses.steering import BUILT_IN_RULES, Stages, is_id, spell
+from nbpasses.steering import choices
+from nbpasses.steering.choices import BUILT_IN_RULES, Stages, is_id, spell
+from nbpasses.steering.recipe import EVERY_PASS, Decision, Recipe
 from nbpasses.views.words import shorten
 
 Sites = Mapping[tuple[str, str], str]  # by scope and node
@@ -25,7 +25,7 @@ Sites = Mapping[tuple[str, str], str]  # by scope and node
 
 def record(run: Run, known: Mapping[str, Subject]) -> Recipe:
     """The recipe of a run. `known` also tells of the decided ids that no longer arise."""
-    decisions, arose = run.plan.decisions, steering.subjects(run)
+    decisions, arose = run.plan.decisions, choices.subjects(run)
     decided = decisions.rejected | (decisions.accepted or frozenset())
     sites = _sites(run.source) if any(map(is_id, decided)) else {}
     made = {change.id for change in run.changes}
@@ -92,7 +92,7 @@ def plan(
         notes.append(f"The recipe was made by other passes ({shorten(made_by)}).")
     rejected = frozenset(decision.id for decision in recipe.reject)
     accepted = None if recipe.accept is None else frozenset(item.id for item in recipe.accept)
-    known = steering.rule_names(stages)
+    known = choices.rule_names(stages)
     known.update(name for stage in recipe.stages for name in stage)
     for name in sorted({*rejected, *(accepted or ()), *(options.only or ()), *options.skip}):
         if name not in known and not is_id(name):
@@ -144,7 +144,7 @@ def follow(recipe: Recipe, run: Run, again: Callable[[Plan], Run]) -> tuple[Run,
     asked += (("acceptance", item) for item in recipe.accept or ())
     asked = [(kind, item) for kind, item in asked if is_id(item.id) and not item.dormant]
     sites = _sites(run.source) if asked else {}
-    arose, before = steering.subjects(run), subjects(recipe, run.plan.stages)
+    arose, before = choices.subjects(run), subjects(recipe, run.plan.stages)
     by_name = {(c.rule, c.scope, c.node): c.id for c in run.changes}
     by_site = {(c.rule, sites.get((c.scope, c.node))): c.id for c in run.changes}
     by_rule: dict[str, list[str]] = defaultdict(list)
@@ -174,7 +174,7 @@ def follow(recipe: Recipe, run: Run, again: Callable[[Plan], Run]) -> tuple[Run,
                 note += f" That rule does make {spell(others[0], arose[others[0]])}{more}."
         notes.append(note)
     if heirs:
-        decisions = steering.after_reject(run.plan.decisions, heirs)
+        decisions = choices.after_reject(run.plan.decisions, heirs)
         run = again(dataclasses.replace(run.plan, decisions=decisions))
     return run, notes
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from nbpasses.errors import OptionError
-from nbpasses.flags import Parser, is_flag
+from nbpasses.parsing.flags import Parser, is_flag
 
 # Outside brackets a backslash is no escape, for the sake of paths on Windows.
 _QUOTED = re.compile(r"""[rRfF]{0,2}("[^"]*"|'[^']*')""")

@@ -1,0 +1,1 @@
+"""Options as they are typed: on the command line, and after a magic."""
