@@ -4,7 +4,10 @@
 
 import numpy as np
 import pytest
-from support import assert_equivalent, ops, optimized, outputs_of, parse, reasons
+from support import assert_equivalent, feeds_for, ops, optimized, outputs_of, parse, reasons
+
+import nbpasses as nbp
+from nbpasses.rules.fusions import family
 
 CONSTANTS = {
     "zero": 0,
@@ -231,3 +234,12 @@ def test_a_finite_result_stays_finite(body):
     feed = {"x": np.array(rows, np.float32)[:, None].repeat(3, 1)}
     (before,), (after,) = outputs_of(original, feed), outputs_of(result, feed)
     assert np.isfinite(after[np.isfinite(before)]).all()
+
+
+@pytest.mark.parametrize("rule", family.rules, ids=lambda rule: rule.name)
+def test_onnxruntime_runs_the_fused_operator_in_every_later_opset(rule):
+    original = parse(rule.example)
+    for opset in range(original.opset_import[0].version, 29):
+        original.opset_import[0].version = opset
+        feeds = [next(feeds_for(original))]
+        assert_equivalent(original, nbp.optimize(original).model, feeds, 2e-3)

@@ -34,6 +34,7 @@ _GELU_ARGUMENTS = {
 }
 _HARD_SWISH_ARGUMENT = {1: 1 / 6, 0: 0.5}
 _LARGEST_OFFSET = 4  # beyond it, alpha * x + beta would lose digits that (x + c) * alpha keeps
+_SWISH_OPSET = 24
 _SOFTPLUS_IS_X = 15  # from here on, Softplus(x) rounds to x in 32 bits
 
 
@@ -219,6 +220,8 @@ def fuse_swish(node: ir.Node, facts: Context) -> Outcome:
     for found in _gated(node.outputs[0], 1, operand(node), facts):
         alpha = found.argument.get(1, 0)
         if len(found.argument) == 1 and is_ordinary(alpha, found.x, facts):
+            if (node.version or 0) > _SWISH_OPSET:
+                return Keep("no-kernel", f"onnxruntime runs a Swish only in opset {_SWISH_OPSET}")
             return found.becomes(op.Swish(found.x, alpha=None if alpha == 1 else alpha))
     return None
 
