@@ -128,6 +128,8 @@ def split_sizes(node: ir.Node, facts: Facts) -> list[Dim] | None:
     """The size of each part of a Split."""
     given, shape = facts.parameter(node, "split", ()), facts.shape(node.inputs[0])
     count = len(node.outputs)
+    if given is None and (listed := facts.array(optional(node, 1), count)) is not None:
+        given = listed.astype(int).ravel().tolist()  # more sizes than contents are followed for
     if given is None or given:
         if given and len(given) != count:
             raise ValueError("a Split needs one size for each output")

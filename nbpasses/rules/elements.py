@@ -9,6 +9,7 @@ from nbpasses.engine.proposal import Keep
 from nbpasses.facts import Facts, dims, operators
 from nbpasses.facts.dims import Shape
 from nbpasses.facts.graphs import attribute, operands, optional, producer, uses
+from nbpasses.rules.patterns import overridable
 
 MOST_ELEMENTS = 1 << 16  # a larger constant is a weight, and is not read
 _MOST_STEPS = 48  # of a walk through the graph, after which the answer is the careful one
@@ -69,7 +70,7 @@ def overridable_fill(value: ir.Value | None, number: int | None, facts: Facts) -
     default = value.const_value
     if default is None or default.size > MOST_ELEMENTS or uniform(default.numpy()) != number:
         return None
-    return Keep("overridable", f"a caller may override {value.name}", "freeze_initializers=True", 1)
+    return overridable(facts, value)
 
 
 def extremes(dtype: np.dtype) -> tuple[float, float]:

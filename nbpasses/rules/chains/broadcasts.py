@@ -52,6 +52,11 @@ def _narrow(value: ir.Value, facts: Context) -> tuple[Any, Shape] | None:
     return (source, before) if stretches else None
 
 
+def _is_signless(values: list[ir.Value], node: ir.Node, facts: Context) -> bool:
+    signless = all(never_negative_zero(value, facts) for value in values)
+    return signless or sign_is_lost(node.outputs[0], facts)
+
+
 def _does_without(node: ir.Node, index: int, narrow: Shape, facts: Context) -> bool:
     """Whether a node gives the same result if this input has the narrow shape."""
     shapes = [facts.shape(value) for value in node.inputs]
@@ -68,12 +73,13 @@ def _does_without(node: ir.Node, index: int, narrow: Shape, facts: Context) -> b
     others = broadcast(*shapes)
     if others is None or not (others == result or covers(others, wide)):
         return False
+    # In onnxruntime, which of 0.0 and -0.0 comes out of these depends on how inputs broadcast.
     if node.op_type == "Where":
-        # onnxruntime's handling of -0.0 depends on the shape of these two together.
         before = broadcast(facts.shape(node.inputs[0]), facts.shape(node.inputs[2]))
         if before != broadcast(shapes[0], shapes[2]):
-            signless = all(never_negative_zero(value, facts) for value in operands(node)[1:])
-            return signless or sign_is_lost(node.outputs[0], facts)
+            return _is_signless(operands(node)[1:], node, facts)
+    if node.op_type in ("Max", "Min") and fill(node.inputs[index], facts) in (None, 0):
+        return _is_signless(operands(node), node, facts)
     return True
 
 

@@ -105,9 +105,9 @@ def _whole_run(parts: list[ir.Value], start: int, axis: int, facts: Context) -> 
         found = None if cutter is None else window(cutter, facts)
         if found is None or found[:3] != (maker.inputs[0], axis, reached):
             break
-        reached += found.size
-        if reached == (facts.shape(found.source) or ())[axis]:
+        if found.size == dims.maximum((facts.shape(found.source) or ())[axis] - reached, 0):
             return place + 1 - start
+        reached += found.size
     return 0
 
 

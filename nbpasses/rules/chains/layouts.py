@@ -41,7 +41,7 @@ class _Transposed(Region):
 
     def __init__(self, root: ir.Node, facts: Context, perm: list[int], *, exact: bool) -> None:
         super().__init__(root, facts)
-        self.perm, self.exact = perm, exact
+        self.perm, self.exact, self.key = perm, exact, (exact, *perm)
         self.place = [perm.index(axis) for axis in range(len(perm))]  # where each axis goes
 
     def data(self, node: ir.Node) -> list[ir.Value]:
@@ -81,7 +81,7 @@ class _Transposed(Region):
         perm, tensor = self.perm, self.facts.tensor(value)
         if tensor is None or tensor.size == 1:
             return value if tensor is not None or self.facts.rank(value) == 0 else None
-        shape = (1,) * (len(perm) - tensor.shape.rank()) + tensor.shape.numpy()
+        shape = (1,) * (len(perm) - tensor.shape.rank()) + tuple(tensor.shape.numpy())
         return computed(
             lambda array: np.ascontiguousarray(array.reshape(shape).transpose(perm)),
             [tensor],
@@ -115,7 +115,7 @@ class _Reshaped(Region):
 
     def __init__(self, root: ir.Node, facts: Context, old: Shape, new: Shape) -> None:
         super().__init__(root, facts)
-        self.old, self.new = old, new
+        self.old, self.new, self.key = old, new, (old, new)
 
     def data(self, node: ir.Node) -> list[ir.Value]:
         if node.op_type not in ELEMENTWISE:
@@ -167,14 +167,16 @@ def _cancelled(
         attempts += [(True, [maker], False), (True, [maker], True)]
     if len(readers) <= MOST_READERS and all(use.node.op_type in members for use in readers):
         attempts.append((False, [use.node for use in readers], True))
-    tried: list[Any] = [{}]
     for before, seeds, forward in attempts:
         if (found := region(before)) is None:
             return None
-        found.grow(seeds, forward=forward)
-        if found.nodes not in tried and (rewrite := found.rewrite()) is not None:
-            return rewrite
-        tried.append(found.nodes)
+        # Each changer at the edge of a region would find it again. The next round starts afresh.
+        barren = found.facts.memo.setdefault(("barren", found.key, forward), set())
+        if seeds and seeds[0] not in barren:
+            found.grow(seeds, forward=forward)
+            if (rewrite := found.rewrite()) is not None:
+                return rewrite
+            barren.update(found.nodes if forward else ())
     return None
 
 

@@ -8,7 +8,7 @@ from nbpasses.engine.proposal import Operand, op
 from nbpasses.facts import Facts, operators, parameters
 from nbpasses.facts.dims import Shape
 from nbpasses.facts.graphs import attribute, is_op, uses
-from nbpasses.rules.elements import fill
+from nbpasses.rules.elements import fill, is_whole
 from nbpasses.rules.shapes import constant_target
 
 FLOATS = frozenset((ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE))
@@ -24,7 +24,7 @@ ELEMENTWISE = operators.UNARY | operators.BROADCASTING | {"Clip"}
 _MOST_READERS = 16
 _SAME_ANYWHERE = operators.COMPARISONS | operators.names(
     "Abs Add And BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Clip Concat Div "
-    "Floor IsInf IsNaN LeakyRelu LogSoftmax Max Min Mod Mul Neg Not Or Pad Reciprocal Relu Round "
+    "Floor IsInf IsNaN LeakyRelu LogSoftmax Mod Mul Neg Not Or Pad Reciprocal Relu Round "
     "Sign Slice Softmax Split Sqrt Sub Sum Xor"
 )
 _SAME_IN_FLOAT = ("Erf", "HardSigmoid", "Sigmoid", "Tanh")
@@ -38,8 +38,17 @@ def is_same_anywhere(node: ir.Node, facts: Facts) -> bool:
     """
     if node.op_type == "Pow":
         return bool(fill(node.inputs[1], facts) == 2 and facts.rank(node.inputs[1]) == 0)
+    if node.op_type in ("Max", "Min"):  # which of 0.0 and -0.0 wins depends on the broadcast
+        return is_whole(facts.dtype(node.outputs[0])) or 0 in map(facts.rank, node.inputs)
     in_float = node.op_type in _SAME_IN_FLOAT and facts.dtype(node.inputs[0]) is ir.DataType.FLOAT
     return in_float or node.op_type in _SAME_ANYWHERE
+
+
+def can_run(node: ir.Node, facts: Facts) -> bool:
+    """For a node that the sweep has not reached, whose inference may yet find it ill-formed."""
+    if node.version is not None and node.outputs:
+        facts.of(node.outputs[0])
+    return node.version is not None
 
 
 def absorbed(inner: ir.Node, by: Collection[str]) -> list[ir.Node]:

@@ -1,6 +1,7 @@
 """A region of operators that can work in another layout, so that the changes around it cancel."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import Any
 
 import onnx_ir as ir
@@ -9,6 +10,7 @@ from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Replace, op
 from nbpasses.facts import operators
 from nbpasses.facts.graphs import is_op, is_used, operand, operands, producer, uses
+from nbpasses.rules.chains.links import can_run
 
 MOST_READERS = 16
 _MOST_NODES = 48
@@ -21,6 +23,7 @@ class Region(ABC):
     """
 
     changers: tuple[str, ...]  # the operators that change the layout
+    key: Hashable  # equal for regions that change their layout alike
 
     def __init__(self, root: ir.Node, facts: Context) -> None:
         self.graph, self.facts = root.graph, facts
@@ -59,7 +62,9 @@ class Region(ABC):
         return False
 
     def _is_free(self, node: ir.Node) -> bool:
-        return node.version is not None and node.graph is self.graph and node not in self.facts.pins
+        return (
+            node.graph is self.graph and node not in self.facts.pins and can_run(node, self.facts)
+        )
 
     def _changer(self, node: ir.Node | None) -> ir.Node | None:
         return node if node and is_op(node, *self.changers) and self._is_free(node) else None
@@ -113,9 +118,21 @@ class Region(ABC):
             also[value] = self.leave(new, None)
         return saved - needed
 
+    def _gains_at_most(self) -> int:
+        """Counted quickly: a changer at the edge may go, and any other input needs one."""
+        inputs = {v for n in self.nodes for v in self.data(n) if v.producer() not in self.nodes}
+        made = [v for n in self.nodes for v in n.outputs if len(uses(v)) <= MOST_READERS]
+        gains = sum(use.node.op_type in self.changers for value in made for use in uses(value))
+        for value in inputs:
+            if self._changer(value.producer()):
+                gains += 1
+            elif self.facts.tensor(value) is None and self.facts.rank(value):
+                gains -= 1
+        return gains
+
     def rewrite(self) -> Replace | None:
         """The region in the new layout, if that leaves fewer nodes."""
-        if not self.nodes or self.is_sealed():
+        if self._gains_at_most() < 1 or self.is_sealed():
             return None
         layout, saved = self.facts.layout, 0
         new: dict[ir.Value, Any] = {}

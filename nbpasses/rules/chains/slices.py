@@ -13,7 +13,7 @@ from nbpasses.facts import dims, parameters
 from nbpasses.facts.dims import Dim
 from nbpasses.facts.graphs import attribute, is_op, operand, producer, sole_reader, uses
 from nbpasses.facts.parameters import END, Cut
-from nbpasses.rules.chains.links import absorbed
+from nbpasses.rules.chains.links import absorbed, can_run
 
 family = Family("slices", __doc__)
 
@@ -34,7 +34,7 @@ class Window(NamedTuple):
 def window(node: ir.Node, facts: Context) -> Window | None:
     """What a Slice, or a Gather of a list of indices, takes, if it is one run."""
     shape = facts.shape(node.inputs[0]) if is_op(node, "Slice", "Gather") else None
-    if not shape:
+    if not shape or not can_run(node, facts):
         return None
     if node.op_type == "Gather":
         axis, picks = attribute(node, "axis", 0) % len(shape), facts.ints(node.inputs[1])
@@ -126,7 +126,7 @@ def _lone_index(node: ir.Node, facts: Context) -> tuple[int, int] | None:
     """The axis and the index of a Slice, if its only reader squeezes that axis away."""
     squeeze = sole_reader(node.outputs[0], "Squeeze", "Reshape", "Flatten")
     cuts = None if squeeze is None or node.op_type != "Slice" else parameters.cuts(node, facts)
-    if squeeze is None or cuts is None:
+    if squeeze is None or cuts is None or not can_run(squeeze, facts):
         return None
     shape, before = facts.shape(node.outputs[0]), facts.shape(node.inputs[0])
     if before is not None:

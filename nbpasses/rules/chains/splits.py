@@ -12,10 +12,11 @@ from nbpasses.engine.rule import Family
 from nbpasses.facts import dims, operators, parameters
 from nbpasses.facts.dims import Shape
 from nbpasses.facts.graphs import attribute, is_used, operand, producer, sole_reader
-from nbpasses.rules.chains.links import ELEMENTWISE, PLAIN, is_same_anywhere, reshaping
+from nbpasses.rules.chains.links import ELEMENTWISE, PLAIN, can_run, is_same_anywhere, reshaping
 
 family = Family("splits", __doc__)
 
+_MOST_PARTS = 512
 _NEUTRAL = {"Add": -0.0, "Mul": 1.0}
 
 
@@ -34,7 +35,7 @@ def _split(like: ir.Node, source: Any, axis: int, sizes: list[int]) -> Draft:
 
 def _reader(part: ir.Value, facts: Context, *ops: str) -> ir.Node | None:
     reader = sole_reader(part, *ops)
-    return None if reader in facts.pins else reader
+    return reader if reader and reader not in facts.pins and can_run(reader, facts) else None
 
 
 @family.rule(
@@ -46,7 +47,7 @@ def _reader(part: ir.Value, facts: Context, *ops: str) -> ir.Node | None:
 def merge_splits(node: ir.Node, facts: Context) -> Outcome:
     """Splitting the parts of a Split again along the same axis is one Split."""
     readers = [_reader(part, facts, "Split") for part in node.outputs]
-    outer = _layout(node, facts) if any(readers) else None
+    outer = _layout(node, facts) if any(readers) and len(readers) <= _MOST_PARTS else None
     if outer is None:
         return None
     parts: dict[ir.Value, int] = {}
@@ -121,7 +122,7 @@ def _shared_vector(
     if dtype is None or dtype not in PLAIN or 3 * sum(sizes[i] for i in steps) < sum(sizes):
         return None
     # After a Gemm the vector is as large as a bias, however long that is.
-    inner = producer(source, "Unsqueeze") if sole_reader(source) else None
+    inner = producer(source, *operators.RESHAPES) if sole_reader(source) else None
     start = source if inner is None else operand(inner)
     gemm = producer(start, "Gemm") and (facts.shape(start) or ())[-1:] == (sum(sizes),)
     gemm = gemm and set(shape[axis + 1 :]) <= {1}
