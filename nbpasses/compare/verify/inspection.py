@@ -15,7 +15,8 @@ from nbpasses.compare.verify.runtime import Failure
 from nbpasses.compare.verify.settings import Settings
 
 _GROSS = 1e-2  # values that were never meant to be equal differ by more
-_STEPS = (0, 8)  # how far downstream a gross difference may vanish, on each further look
+# How far downstream a gross difference may vanish on each further look. None finds out by a run.
+_STEPS = (None, 0, 8)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,20 +55,20 @@ class Inspection:
                     raise
         return self
 
-    def _look(self, alignment: Alignment, trials: list[Trial]) -> None:
-        a, b = alignment.a, alignment.b
+    def _look(self, whole: Alignment, trials: list[Trial]) -> None:
+        alignment, marks = whole, set[str]()
         try:
-            findings = self._check(alignment, trials, set())
+            findings = self._check(alignment, trials, marks)
         except Failure:  # a region was fed a value that only seemed to be its own
-            wrong = pairing.misshapen(alignment, trials, self.settings)
             try:
-                alignment = self._without(alignment, pairing.beyond(b, wrong, set(), 0))
-                findings = self._check(alignment, trials, set())
+                marks = pairing.unequal(whole, whole.shared, trials[0], self.settings)
+                alignment = self._without(whole, marks)
+                findings = self._check(alignment, trials, marks)
             except Failure:
-                alignment = Alignment(a, b, {})
+                alignment = Alignment(whole.a, whole.b, {})
                 findings = self._check(alignment, trials, set())
         if not self.kinship.certain:
-            findings = self._second_look(alignment, findings, trials) or findings
+            findings = self._look_again(alignment, findings, trials, marks)
         for finding in findings:
             known = self.findings.setdefault(finding.region.name, Finding(finding.region))
             known.checks += finding.checks
@@ -89,37 +90,45 @@ class Inspection:
         regions = alignment.regions(rounded or marks)
         return check_regions(alignment, regions, trials, self.settings, is_exact)
 
-    def _second_look(
-        self, alignment: Alignment, findings: list[Finding], trials: list[Trial]
-    ) -> list[Finding] | None:
-        """The findings with wider regions, if every gross difference vanishes within them.
+    def _look_again(
+        self, alignment: Alignment, findings: list[Finding], trials: list[Trial], marks: set[str]
+    ) -> list[Finding]:
+        """The findings with wider regions, as far as gross differences vanish within them.
 
         A scale or a transpose that moved leaves different values behind it, and no fault.
         """
-        a, b, marks = alignment.a, alignment.b, set[str]()
+        b, best = alignment.b, findings
         for steps in _STEPS:
-            failed = [finding for finding in findings if not finding.worst.passed]
+            failed = {f.region.twin: f.worst for f in findings if not f.worst.passed}
             gross = {
-                finding.region.twin
-                for finding in failed
-                if finding.worst.error.relative > _GROSS and finding.worst.label != ZEROED
+                twin
+                for twin, check in failed.items()
+                if check.error.relative > _GROSS and check.label != ZEROED
             }.difference(b.outputs)
             if not gross:
-                return None
-            marks |= gross
-            dropped = pairing.beyond(b, gross, {f.region.twin for f in failed}, steps)
-            alignment = self._without(alignment, dropped)
+                break
             try:
+                if steps is None:
+                    near = pairing.beyond(b, set(failed), set(), _STEPS[-1] or 0)
+                    dropped = pairing.unequal(alignment, near, trials[0], self.settings)
+                else:  # behind a fault or an amplifier, nothing agrees by itself
+                    dropped = pairing.beyond(b, gross, set(failed), steps)
+                if not dropped:
+                    continue
+                alignment, marks = self._without(alignment, dropped), marks | dropped
                 findings = self._check(alignment, trials, marks)
             except Failure:
-                return None
+                break
             if all(finding.worst.passed for finding in findings):
-                # A noisy or saturated value would agree whatever came before it.
-                telling = (
-                    finding.worst.error.relative < _GROSS / 10
-                    and len(finding.seen) > (2 if a.dtype(finding.region.name) in FLOATS else 1)
-                    for finding in findings
-                    if finding.region.marked
-                )
-                return findings if all(telling) else None
-        return None
+                marked = (finding for finding in findings if finding.region.marked)
+                return findings if all(_is_telling(f, alignment.a) for f in marked) else best
+            best = findings if steps is None else best
+        return best
+
+
+def _is_telling(finding: Finding, model: Model) -> bool:
+    """A noisy or saturated value would agree whatever came before it."""
+    name = finding.region.name
+    varied = len(finding.seen) > (2 if model.dtype(name) in FLOATS else 1)
+    checks = (check for check in finding.checks if check.noise < _GROSS / 10)
+    return (varied or name not in model.varying) and any(c.label != ZEROED for c in checks)

@@ -26,6 +26,7 @@ from nbpasses.compare.verify.settings import Settings
 ROUNDING = {2: 8e-3, 4: 1e-5, 8: 1e-7}
 _NUDGE = 4  # how far the inputs of a region are moved to measure its noise, in units of last place
 _NOISE_FACTOR = 4
+_TRIES = 16
 _TOO_NOISY = 0.05
 _RECORDED_BYTES = 2**30
 _NORMALIZING = frozenset(
@@ -192,20 +193,29 @@ def _measure_noise(
     if not any(trial.label in doubts for trial, _ in done):
         return
     rng = np.random.default_rng(settings.seed)
+    settled: set[str] = set()  # one failure is enough
     with Session(model, settings) as session:
         for trial, values in done:
-            here = doubts[trial.label]
-            # In a small tensor, one try can be quiet by chance.
-            small = any(sum(x.size for x in arrays(values[name])) < 1000 for name, _ in here)
+            here = [(name, check) for name, check in doubts[trial.label] if name not in settled]
             # Random nodes repeat their draws only if the runs come in the same order as before.
-            for _ in range(1 if model.draws else 16 if small else 2):
-                if not model.draws and all(check.passed for _, check in here):
+            for tries in range(1 if model.draws else _TRIES):
+                if not model.draws and not any(_is_open(c, values[x], tries) for x, c in here):
                     break
                 with contextlib.suppress(Failure):
                     moved = dict(zip(values, session.run(_nudged(trial.feed, rng)), strict=True))
                     for name, check in here:
                         noise = distance(values[name], moved[name], extreme=True)
                         check.noise = max(check.noise, 0 if noise.note else noise.relative)
+            settled.update(name for name, check in here if not check.passed)
+
+
+def _is_open(check: Check, value: Any, tries: int) -> bool:
+    """Whether more noise could show. In a small tensor, a try can be quiet by chance."""
+    small = sum(array.size for array in arrays(value)) < 1000
+    within_reach = check.error.relative < 100 * (check.noise + (check.allowed or 0))
+    return not check.passed and tries < (
+        (_TRIES if within_reach else 4) if small else 1 + within_reach
+    )
 
 
 def _nudged(feed: Feed, rng: np.random.Generator) -> Feed:

@@ -1,12 +1,14 @@
 """Which values of two models should be equal. Pairs go from names in `b` to names in `a`."""
 
 import collections
+import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 import onnx
 
 from nbpasses.compare.matching import matched_values
+from nbpasses.compare.verify.distance import distance, sample
 from nbpasses.compare.verify.evidence import DIFFERENT, Row, Trial
 from nbpasses.compare.verify.local import ROUNDING, record
 from nbpasses.compare.verify.model import Model, walk
@@ -38,17 +40,33 @@ def _inputs(first: onnx.NodeProto, second: onnx.NodeProto, matches: Pairs) -> li
     return max(straight, crossed, key=score) if first.op_type in ("Add", "Mul") else straight
 
 
-def misshapen(alignment: Alignment, trials: list[Trial], settings: Settings) -> set[str]:
-    """The paired values of `b` that turn out to have another shape."""
+def unequal(
+    alignment: Alignment, twins: Iterable[str], trial: Trial, settings: Settings
+) -> set[str]:
+    """Those of these values of `b` that were not meant to equal their pairs.
+
+    With both models left to themselves, they have another shape, or differ far more than a
+    value that is computed from them.
+    """
     a, b = alignment.a, alignment.b
-    pairs = {y: x for y, x in alignment.shared.items() if y in b.producers and x in a.producers}
-
-    def shapes(model: Model, names: Iterable[str]) -> dict[str, tuple[int, ...]]:
-        (trial,) = record(model, sorted(set(names)), trials[:1], settings)
-        return {name: trial.feed[name].shape for name in names}
-
-    first, second = shapes(a, pairs.values()), shapes(b, pairs)
-    return {twin for twin, name in pairs.items() if first[name] != second[twin]}
+    shared = ((twin, alignment.shared.get(twin, "")) for twin in twins)
+    pairs = {twin: name for twin, name in shared if twin in b.producers and name in a.producers}
+    (first,) = record(a, sorted(set(pairs.values())), [trial], settings)
+    (second,) = record(b, sorted(pairs), [trial], settings)
+    found: set[str] = set()
+    least: dict[str, float] = {}  # the least error among the values computed from each
+    for node, reads in zip(reversed(b.nodes), reversed(b.reads), strict=True):
+        after = min(least.get(name, math.inf) for name in node.output)
+        for twin in pairs.keys() & node.output:
+            want, got = first.feed[pairs[twin]], second.feed[twin]
+            error = distance(want, got).relative
+            if want.shape != got.shape or error > max(1000 * after, 1e-3):
+                found.add(twin)
+            elif want.dtype.kind == "f" and twin in b.varying and len(sample(want)) > 2:
+                after = min(after, error)
+        for name in reads:
+            least[name] = min(after, least.get(name, math.inf))
+    return found
 
 
 def beyond(model: Model, starts: set[str], ends: set[str], steps: int) -> set[str]:

@@ -182,7 +182,9 @@ class _Verdict:
         return self._say(UNVERIFIED, why)
 
     def by_regions(self, inspection: Inspection) -> Evidence:
-        findings = list(inspection.findings.values())
+        nodes = walk(self._a.proto.graph)
+        order = {name: at for at, node in enumerate(nodes) for name in node.output}
+        findings = sorted(inspection.findings.values(), key=lambda f: order.get(f.region.name, -1))
         self._regions = [finding.row() for finding in findings]
         self._regions += filter(None, [inspection.edited])
         for finding in findings:
