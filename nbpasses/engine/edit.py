@@ -132,7 +132,7 @@ class Edit:
             self._insert(ir.Node("", "Constant", (), (attr,), outputs=[value], name=""))
             return value
         if value.name in graph.initializers:  # a namesake that has come from a subgraph
-            value.name = self._names.fresh(value.name)
+            value.name = self._names.fresh(value.name or "const")
         value.const_value = tensor
         graph.initializers.add(value)
         if listed:

@@ -27,7 +27,8 @@ def result(body, outputs="float[] y", opset=20):
         (PAIR + "t = SequenceInsert(s, x, -1) y = ConcatFromSequence<axis = 0>(t)", "Concat"),
         (
             PAIR
-            + "t = SequenceInsert(s, x, 0) u = SequenceErase(t) y = ConcatFromSequence<axis = 0>(u)",
+            + "t = SequenceInsert(s, x, 0) u = SequenceErase(t) "
+            + "y = ConcatFromSequence<axis = 0>(u)",
             "Concat",
         ),
         (PAIR + "t = SequenceErase(s, -2) y = ConcatFromSequence<axis = 0>(t)", "Identity"),
@@ -39,18 +40,22 @@ def result(body, outputs="float[] y", opset=20):
             "Split Sub",
         ),
         (
-            "s = SplitToSequence(w, [1, 4]) p = SequenceAt(s, 0) q = SequenceAt(s, 1) y = Sub(p, q)",
+            "s = SplitToSequence(w, [1, 4]) p = SequenceAt(s, 0) q = SequenceAt(s, 1) "
+            "y = Sub(p, q)",
             "Split Sub",
         ),
         ("s = SplitToSequence(w, sizes) y = SequenceAt(s, 1)", "Split"),
         ("s = SplitToSequence(x, 2) y = SequenceAt(s, 1)", "Slice"),
         (
-            "s = SplitToSequence<axis = -1, keepdims = 0>(x) t = SequenceAt(s, i) y = Unsqueeze(t, [0])",
+            "s = SplitToSequence<axis = -1, keepdims = 0>(x) t = SequenceAt(s, i) "
+            "y = Unsqueeze(t, [0])",
             "Gather Unsqueeze",
         ),
         ("s = SplitToSequence(x, 2) t = ConcatFromSequence<axis = -2>(s) y = Neg(t)", "Neg"),
         (
-            "s = SplitToSequence<keepdims = 0>(x) t = ConcatFromSequence<axis = 0, new_axis = 1>(s) y = Neg(t)",
+            "s = SplitToSequence<keepdims = 0>(x) "
+            "t = ConcatFromSequence<axis = 0, new_axis = 1>(s) "
+            "y = Neg(t)",
             "Neg",
         ),
         ("o = Optional(a) t = OptionalGetElement(o) y = Neg(t)", "Neg"),

@@ -1,4 +1,4 @@
-"""Random programs of nested branches, loops, scans and calls, in which sibling scopes share names."""
+"""Random programs of nested branches, loops, scans and calls. Sibling scopes share names."""
 
 import random
 

@@ -57,7 +57,7 @@ def bypass(node: ir.Node, known: Mapping[Slot, Operand], facts: Context) -> Outc
             return held[1]
     if not known:
         return None
-    also = {}
+    also: dict[ir.Value, Operand] = {}
     for (_, given, result), value in known.items():
         assert result is not None
         inner = [] if given is None else [bodies_of(node)[0].inputs[given]]

@@ -75,7 +75,7 @@ def hoist_common_start(node: ir.Node, facts: Context) -> Outcome:
     moved: dict[ir.Value, Operand] = {}
     for first, *twins in kinds.values():
         if first.graph is one and twins and twins[-1].graph is other:
-            given = [moved[v] if v in moved else _from_outside(v, one, facts) for v in first.inputs]  # type: ignore[index]
+            given = [moved[v] if v in moved else _from_outside(v, one, facts) for v in first.inputs]
             draft = op.like(first, *given)
             for twin in (first, *twins):
                 moved.update((value, draft[index]) for index, value in enumerate(twin.outputs))

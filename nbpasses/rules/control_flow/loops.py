@@ -73,7 +73,7 @@ def _nothing_collected(value: ir.Value, facts: Context) -> np.ndarray | None:
     dtype, shape = facts.dtype(value), facts.shape(value)
     if dtype is None or shape is None or value.shape is None or not dims.is_static(shape):
         return None
-    return np.zeros((0, *shape), dtype.numpy()) if shape == value.shape.dims else None  # type: ignore[arg-type]
+    return np.zeros((0, *shape), dtype.numpy()) if shape == value.shape.dims else None  # type: ignore[type-var]
 
 
 @family.rule(

@@ -108,13 +108,13 @@ def remove_unused_function_args(function: ir.Function, facts: Context) -> Outcom
     for call in calls:
         for value in call.outputs:
             if value.name and not is_used(value) and any(map(is_used, call.outputs)):
-                why = f"{node_name(call)} does not need {value.name}, but another call needs it"
+                why = f"{node_name(call)} does not need {value.name}, but another call does"
                 return Keep("other-caller", why, involves=(node_name(call), value.name))
     return None
 
 
 def _trim(owner: Owner, facts: Context) -> Outcome:
-    """Drop the owner's unneeded slots, with all that they feed: other nodes, loops and functions."""
+    """Drop the owner's unneeded slots, with the nodes and the other slots that they feed."""
     if isinstance(owner, ir.Node) and not fits_its_bodies(owner):
         return None
     needs = facts.memo.get("needs") or facts.memo.setdefault("needs", Needs(facts))

@@ -47,7 +47,7 @@ class Needs:
         for part, keep in facts.pins.items():
             graph = part.graph
             while graph in facts.layout.owner:
-                owner = facts.layout.owner[graph]  # type: ignore[index]
+                owner = facts.layout.owner[graph]
                 self._held.setdefault(owner, keep)
                 graph = owner.graph
 

@@ -22,8 +22,9 @@ def indispensable(node: ir.Node, slots: Collection[Slot]) -> tuple[Slot, Keep] |
             if carried and len(carried) == carried_count(node):
                 why = "before opset 11, a Loop must carry a value"
                 return carried[0], Keep("last-carried-value", why, "opset=11")
-    results = [s for s in slots if s.output is not None and s.output < len(node.outputs)]
-    if results and len(results) == len(node.outputs):
+    named = {index for index, value in enumerate(node.outputs) if value.name}
+    results = [slot for slot in slots if slot.output in named]
+    if results and len(results) == len(named):
         return results[0], Keep("last-output", "a node that must run must have an output")
     return None
 
