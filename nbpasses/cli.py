@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import nbpasses as nbp
 from nbpasses.engine.rule import members
 from nbpasses.errors import suggestion
+from nbpasses.io.pages import write_page
 from nbpasses.parsing import flags
 from nbpasses.pipeline import default_stages
-from nbpasses.report import checked_name, write_text
 from nbpasses.views.words import printable
 
 # As for diff(1), and as a shell reports an interrupt.
@@ -202,7 +202,7 @@ def _diff(arguments: argparse.Namespace) -> Result:
     """Compare the structure and the weights of two models."""
     found = nbp.diff(arguments.a, arguments.b)
     if arguments.html is not None:
-        found.to_html(checked_name(arguments.html))
+        found.to_html(arguments.html)
     comparison = found._comparison
 
     def data() -> dict[str, Any]:
@@ -221,7 +221,7 @@ def _verify(arguments: argparse.Namespace) -> Result:
         from nbpasses.views.markup import page
 
         title = f"{arguments.a} and {arguments.b}"
-        write_text(arguments.html, page(title, Markup(found._repr_html_())))
+        write_page(arguments.html, page(title, Markup(found._repr_html_())))
     return _verdict(found)
 
 

@@ -14,6 +14,7 @@ from nbpasses.engine.ledger import Subject
 from nbpasses.engine.plan import Decisions, Options, Plan
 from nbpasses.engine.run import Run, run
 from nbpasses.errors import OptionError
+from nbpasses.io.pages import write_page
 from nbpasses.steering import choices, recipe, replay
 from nbpasses.views import tables
 from nbpasses.views.progress import progress
@@ -147,13 +148,13 @@ class Report:
 
     def save_recipe(self, path: PathLike) -> None:
         """Write the options and decisions as a small JSON file, which `recipe=` replays."""
-        write_text(path, recipe.dumps(replay.record(self.run, self._known)))
+        write_page(path, recipe.dumps(replay.record(self.run, self._known)))
 
     def to_html(self, path: PathLike) -> None:
         """Write one page that opens offline, with every change and no weights."""
         from nbpasses.views import html
 
-        write_text(path, html.report_page(self.run, self.notes))
+        write_page(path, html.report_page(self.run, self.notes))
 
     def __repr__(self) -> str:
         from nbpasses.views import text
@@ -213,22 +214,6 @@ def explain(
 def _run(source: io.Snapshot, plan: Plan) -> Run:
     with progress(source.name) as advance:
         return run(source, plan, progress=advance)
-
-
-def write_text(path: PathLike, text: str) -> None:
-    """Write a page or a recipe atomically."""
-    from nbpasses.views.markup import write_page
-
-    write_page(checked_name(path), text)
-
-
-def checked_name(path: PathLike) -> PathLike:
-    """The path for a page or a recipe, which a slip must not put in place of a model."""
-    if not isinstance(path, str | os.PathLike):
-        raise OptionError(f"A file is named by a path, not by {type(path).__name__!r}.")
-    if Path(path).suffix.lower().startswith(".onnx"):
-        raise OptionError(f"{os.fspath(path)!r} is the name of a model; choose another suffix.")
-    return path
 
 
 def diff(a: Any, b: Any) -> Diff:

@@ -22,7 +22,7 @@ class Forecast:
         self.renamed: set[ir.Value] = set()  # existing values that take an output's name
         self.drafts: dict[Draft, Spelled] = {}  # each after those that it reads
         self.constants: dict[NewConstant, None] = {}
-        self.needs_opset = 0  # if the model's own cannot spell the drafts
+        self.needs_opset: dict[str, int] = {}  # for each operator that the model's cannot spell
         self.dying: dict[ir.Node, None] = {}  # the nodes of their subgraphs too
         self.dying_initializers: list[ir.Value] = []
         self.loosened: dict[ir.Value, int] = defaultdict(int)  # the change in each one's readers
@@ -110,7 +110,8 @@ class Forecast:
         for opset in [own or 0] if draft.domain else range(own or 1, operators.NEWEST_OPSET + 1):
             if (spelled := spell(draft, opset, self.facts)) is not None:
                 if opset != own:
-                    self.needs_opset = max(self.needs_opset, opset)
+                    needed = self.needs_opset.get(draft.op_type, 0)
+                    self.needs_opset[draft.op_type] = max(needed, opset)
                 return spelled
         raise BrokenProposal(f"no opset has a {draft.op_type} with those inputs and attributes")
 

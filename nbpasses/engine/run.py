@@ -11,7 +11,7 @@ from nbpasses.engine.ledger import Ledger, LimitReached, Place, Subject
 from nbpasses.engine.plan import Options, Plan
 from nbpasses.engine.proposal import Keep
 from nbpasses.engine.record import Change, Kept, Patch
-from nbpasses.engine.rule import OPT_IN_PASS, Member, Step
+from nbpasses.engine.rule import OPT_IN_PASS, Member, Rule, Step
 from nbpasses.errors import Error, RuleError
 from nbpasses.io import Snapshot
 
@@ -42,11 +42,7 @@ def run(
                 if _is_chosen(stage, options):
                     current = _take_step(stage, current, options, ledger)
             elif rules := [rule for rule in stage if _is_chosen(rule, options)]:
-                model, before = current.to_ir(), len(ledger.changes)
-                with contextlib.suppress(LimitReached):
-                    Driver(model, current, rules, options, ledger, progress).run()
-                if len(ledger.changes) > before:
-                    current = current.with_ir(model)
+                current = _apply_rules(rules, current, options, ledger, progress)
             outdated |= had_rows and current is not earlier
     kept = tuple(dict.fromkeys(_still_there(ledger.kept, current) if outdated else ledger.kept))
     vetoed = ledger.vetoed
@@ -62,6 +58,15 @@ def _is_chosen(member: Member, options: Options) -> bool:
         or not names.isdisjoint(options.only)
     )
     return asked and names.isdisjoint(options.skip)
+
+
+def _apply_rules(
+    rules: list[Rule], before: Snapshot, options: Options, ledger: Ledger, progress: Progress | None
+) -> Snapshot:
+    model, count = before.to_ir(), len(ledger.changes)
+    with contextlib.suppress(LimitReached):
+        Driver(model, before, rules, options, ledger, progress).run()
+    return before.with_ir(model) if len(ledger.changes) > count else before
 
 
 def _take_step(step: Step, before: Snapshot, options: Options, ledger: Ledger) -> Snapshot:

@@ -81,7 +81,6 @@ def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
     if rule.safety == ROUNDING and options.exact:
         return Keep("not-exact", "it rounds differently, which exact=True rules out", "exact=False")
     if forecast.needs_opset:
-        ops = " and ".join(dict.fromkeys(draft.op_type for draft in forecast.drafts))
-        why = f"{ops} in this form needs opset {forecast.needs_opset}"
-        return Keep("opset-too-old", why, f"opset={forecast.needs_opset}")
+        name, opset = max(forecast.needs_opset.items(), key=lambda pair: pair[1])
+        return Keep("opset-too-old", f"this {name} needs opset {opset}", f"opset={opset}")
     return None

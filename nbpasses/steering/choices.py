@@ -167,7 +167,7 @@ def brief(notes: Sequence[str]) -> list[str]:
 def warn(notes: Sequence[str]) -> None:
     """Warn at the user's own line, and each time, where `warnings.warn` would say it once."""
     frame = inspect.currentframe()
-    while frame and frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("nbpasses."):
         frame = frame.f_back
     if notes and frame:
         where = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "user")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from markupsafe import Markup
 
 from nbpasses.compare.diff import Comparison, Difference
+from nbpasses.io.pages import write_page
 from nbpasses.views import groups, picture, tables
 from nbpasses.views import markup as m
 from nbpasses.views.html import NAME_WIDTH, OPEN_ROWS, PAGE_PICTURES, WHOLE
@@ -74,7 +75,7 @@ class Diff:
         """Write one file that opens offline, with every difference and no weights."""
         pictures = picture.gallery(self._groups, 20, PAGE_PICTURES, "the table")
         body = m.root(self._headline(), self._operators(WHOLE), pictures, _table(self._rows, WHOLE))
-        m.write_page(path, m.page(" → ".join(self._comparison.names), body))
+        write_page(path, m.page(" → ".join(self._comparison.names), body))
 
     def __repr__(self) -> str:
         first, second = map(shorten, self._comparison.names)

@@ -4,14 +4,10 @@ An untrusted notebook keeps only tags and plain inline styles. So there is no st
 script, text inherits the theme's colour, and every other colour reads on white and on black.
 """
 
-import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from markupsafe import Markup, escape
 
-from nbpasses.errors import OptionError
-from nbpasses.io.atomic import Transaction
 from nbpasses.views.words import printable, shorten
 
 GREEN, RED, AMBER, BLUE, GREY = "#2a9147", "#d9453d", "#b7791f", "#3b7ddd", "#787f87"
@@ -116,13 +112,3 @@ def left_out(number: int, where: str) -> Markup:
 def page(title: str, body: Markup) -> str:
     """A whole document that loads nothing and runs nothing."""
     return str(_PAGE.format(title=shorten(title), body=body))
-
-
-def write_page(path: str | os.PathLike[str], document: str) -> None:
-    if Path(path).suffix.lower().startswith(".onnx"):
-        raise OptionError(f"{os.fspath(path)!r} is the name of a model; choose another suffix.")
-    try:
-        with Transaction(Path(path).expanduser()) as transaction:
-            transaction.commit([document.encode()])
-    except OSError as error:
-        raise OptionError(f"{os.fspath(path)!r} cannot be written: {error.strerror}.") from None

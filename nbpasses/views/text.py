@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from nbpasses.engine.record import EXACT, OPT_IN, ROUNDING, Change, Kept
+from nbpasses.engine.record import EXACT, FOREIGN, OPT_IN, ROUNDING, Change, Kept
 from nbpasses.views import groups
 from nbpasses.views.words import count, place, printable, shorten, size
 
@@ -35,7 +35,7 @@ def verdict(changes: Sequence[Change]) -> str:
     if not changes:
         return "no changes"
     safeties = [change.safety for change in changes]
-    found = [kind for kind in (EXACT, ROUNDING, OPT_IN) if kind in safeties]
+    found = [kind for kind in (EXACT, ROUNDING, OPT_IN, FOREIGN) if kind in safeties]
     parts = found if len(found) == 1 else [f"{safeties.count(kind):,} {kind}" for kind in found]
     return f"{count(len(changes), 'change')} ({', '.join(parts)})"
 

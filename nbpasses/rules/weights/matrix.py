@@ -10,7 +10,7 @@ from nbpasses.engine.proposal import Draft, Keep, Outcome, Replace, op
 from nbpasses.engine.record import ROUNDING
 from nbpasses.facts import operators, parameters
 from nbpasses.facts.fact import computed
-from nbpasses.facts.graphs import attribute, node_name, optional, producer, sole_reader
+from nbpasses.facts.graphs import attribute, node_name, optional, producer, sole_reader, uses
 from nbpasses.rules.patterns import overridable
 from nbpasses.rules.weights.affine import (
     AFFINE,
@@ -115,6 +115,8 @@ def fuse_transpose_into_gemm(node: ir.Node, facts: Context) -> Outcome:
 def fuse_into_matrix_output(node: ir.Node, facts: Context) -> Outcome:
     """A BatchNormalization, scale or shift of each column of a product goes into its weights."""
     source = data_input(node, facts)
+    if source is None or len(uses(source)) > 1:
+        return None  # mostly the first step of a formula such as Gelu, which is no near miss
     add = producer(source, "Add") if node.op_type in ("Mul", "Div") else None
     product = producer(source if add is None else data_input(add, facts), *_PRODUCTS)
     weight = product and _weight(product, facts)
