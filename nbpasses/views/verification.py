@@ -7,16 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
-from nbpasses.compare.verify.evidence import (
-    AMPLIFIED,
-    CLOSE,
-    DIFFERENT,
-    IDENTICAL,
-    UNVERIFIED,
-    Evidence,
-    Row,
-    Suspect,
-)
+from nbpasses.compare.verify.evidence import Evidence, Row, Suspect
 from nbpasses.views import markup as m
 from nbpasses.views import picture
 from nbpasses.views.words import count, place, shorten
@@ -26,11 +17,11 @@ if TYPE_CHECKING:
 
 # From the worst to the best, which is the order in which rows are shown.
 _COLOURS = {
-    DIFFERENT: m.RED,
-    UNVERIFIED: m.AMBER,
-    AMPLIFIED: m.AMBER,
-    CLOSE: m.GREEN,
-    IDENTICAL: m.GREEN,
+    "different": m.RED,
+    "unverified": m.AMBER,
+    "amplified": m.AMBER,
+    "close": m.GREEN,
+    "identical": m.GREEN,
 }
 _MOST_ROWS = 24
 
@@ -91,7 +82,7 @@ class Verification:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         self.status = evidence.status
-        self.ok = evidence.status in (IDENTICAL, CLOSE)
+        self.ok = evidence.status in ("identical", "close")
         self.culprit = Culprit(evidence.culprit) if evidence.culprit else None
 
     @property

@@ -119,5 +119,5 @@ def test_a_result_that_onnxruntime_cannot_load_is_not_ok():
 @pytest.mark.parametrize("first", range(1, 13))
 def test_bisection_finds_the_first_bad_change_whatever_the_hint(first):
     changes = nbp.optimize(chain()).run.changes
-    for hint in (None, "v1", "v6", "v12"):
+    for hint in ("", "v1", "v6", "v12"):
         assert first_bad(changes, hint, lambda count: count >= first) == first

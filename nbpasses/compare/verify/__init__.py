@@ -15,6 +15,7 @@ from nbpasses.compare.verify.inspection import Kinship
 from nbpasses.compare.verify.model import Model
 from nbpasses.compare.verify.settings import Settings
 from nbpasses.compare.verify.verifier import Verifier
+from nbpasses.engine.record import OPT_IN
 from nbpasses.io import Snapshot
 
 if TYPE_CHECKING:
@@ -46,8 +47,8 @@ def verify_run(run: Run, **keywords: Any) -> Evidence:
         def judge(model: Model, count: int) -> Evidence:
             changes = run.changes[:count]
             model = _as_asked(model, run)
-            # Only our own rules promise that a name keeps its meaning.
-            certain = not any(change.models for change in changes)
+            # A foreign pass does not promise that a name keeps its meaning.
+            certain = all(not change.models or change.safety == OPT_IN for change in changes)
             rounded = rounded_values(changes) if certain else None
             return verifier.judge(model, Kinship(certain, rounded), verifier.trials)
 
@@ -58,7 +59,7 @@ def verify_run(run: Run, **keywords: Any) -> Evidence:
         evidence = judge(result, len(run.changes))
         if evidence.culprit is None:
             return evidence
-        count = first_bad(run.changes, evidence.culprit.value, is_bad)
+        count = first_bad(run.changes, evidence.culprit.value or evidence.culprit.node, is_bad)
     if not count:
         return evidence
     change = run.changes[count - 1]

@@ -29,7 +29,7 @@ def rounded_values(changes: Sequence[Change]) -> set[str] | None:
     return rounded
 
 
-def first_bad(changes: Sequence[Change], value: str | None, is_bad: Callable[[int], bool]) -> int:
+def first_bad(changes: Sequence[Change], place: str, is_bad: Callable[[int], bool]) -> int:
     """The least k for which the first k changes are bad, given that all of them are."""
     is_bad = functools.cache(is_bad)
     low, high = 0, len(changes)
@@ -41,14 +41,17 @@ def first_bad(changes: Sequence[Change], value: str | None, is_bad: Callable[[in
         low = inside[at - 1] + 1 if at else low
         high = inside[at] if at < len(inside) else high
 
-    # The changes next to the value that differs are the likely ones, and save most of the runs.
-    near = [at for at, change in enumerate(changes) if value in _written(change) | _next_to(change)]
+    # The changes at the place that shows the fault, and those to the whole model, are the likely
+    # ones. Trying them first saves most of the runs.
+    near = [at for at, change in enumerate(changes) if change.models or place in _near(change)]
     narrow(sorted({k for at in near for k in (at, at + 1)}))
     narrow(range(len(changes)))
     return high
 
 
-def _next_to(change: Change) -> set[str]:
+def _near(change: Change) -> set[str]:
+    """The names of the nodes and values in and right after a change."""
     patch = change.patch
     readers = (*patch.context, *(node for rewire in patch.rewired for node in rewire.readers))
-    return {value.name for node in readers for value in node.outputs}
+    nodes = (*readers, *patch.added, *(after for _, after in patch.changed))
+    return _written(change).union(*({n.name, *(v.name for v in n.outputs)} for n in nodes))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from nbpasses.compare.verify import pairing
 from nbpasses.compare.verify.branches import shared_paths
 from nbpasses.compare.verify.evidence import Row, Trial
-from nbpasses.compare.verify.local import ZEROED, Finding, check_regions
+from nbpasses.compare.verify.local import ZEROED, Check, Finding, check_regions
 from nbpasses.compare.verify.model import FLOATS, Model
 from nbpasses.compare.verify.regions import Alignment, Region
 from nbpasses.compare.verify.runtime import Failure
@@ -56,19 +56,19 @@ class Inspection:
         return self
 
     def _look(self, whole: Alignment, trials: list[Trial]) -> None:
-        alignment, marks = whole, set[str]()
+        alignment = whole
         try:
-            findings = self._check(alignment, trials, marks)
+            findings = self._check(alignment, trials, set())
         except Failure:  # a region was fed a value that only seemed to be its own
             try:
-                marks = pairing.unequal(whole, whole.shared, trials[0], self.settings)
-                alignment = self._without(whole, marks)
-                findings = self._check(alignment, trials, marks)
+                unequal = pairing.unequal(whole, whole.shared, trials[0], self.settings)
+                alignment = self._without(whole, unequal)
+                findings = self._check(alignment, trials, set())
             except Failure:
                 alignment = Alignment(whole.a, whole.b, {})
                 findings = self._check(alignment, trials, set())
         if not self.kinship.certain:
-            findings = self._look_again(alignment, findings, trials, marks)
+            findings = self._look_again(alignment, findings, trials)
         for finding in findings:
             known = self.findings.setdefault(finding.region.name, Finding(finding.region))
             known.checks += finding.checks
@@ -91,15 +91,15 @@ class Inspection:
         return check_regions(alignment, regions, trials, self.settings, is_exact)
 
     def _look_again(
-        self, alignment: Alignment, findings: list[Finding], trials: list[Trial], marks: set[str]
+        self, alignment: Alignment, findings: list[Finding], trials: list[Trial]
     ) -> list[Finding]:
         """The findings with wider regions, as far as gross differences vanish within them.
 
         A scale or a transpose that moved leaves different values behind it, and no fault.
         """
-        b, best = alignment.b, findings
+        b, best, marks = alignment.b, findings, set[str]()
+        failed = _failed(findings)
         for steps in _STEPS:
-            failed = {f.region.twin: f.worst for f in findings if not f.worst.passed}
             gross = {
                 twin
                 for twin, check in failed.items()
@@ -113,17 +113,22 @@ class Inspection:
                     dropped = pairing.unequal(alignment, near, trials[0], self.settings)
                 else:  # behind a fault or an amplifier, nothing agrees by itself
                     dropped = pairing.beyond(b, gross, set(failed), steps)
+                    marks = marks | dropped
                 if not dropped:
                     continue
-                alignment, marks = self._without(alignment, dropped), marks | dropped
+                alignment = self._without(alignment, dropped)
                 findings = self._check(alignment, trials, marks)
             except Failure:
                 break
-            if all(finding.worst.passed for finding in findings):
-                marked = (finding for finding in findings if finding.region.marked)
-                return findings if all(_is_telling(f, alignment.a) for f in marked) else best
-            best = findings if steps is None else best
+            if _failed(findings):
+                failed, best = _failed(findings), findings if steps is None else best
+            elif all(_is_telling(f, alignment.a) for f in findings if f.region.marked):
+                return findings
         return best
+
+
+def _failed(findings: list[Finding]) -> dict[str, Check]:
+    return {f.region.twin: f.worst for f in findings if not f.worst.passed}
 
 
 def _is_telling(finding: Finding, model: Model) -> bool:

@@ -122,7 +122,7 @@ def _few_differ(a: Model, b: Model, weight: str, twin: str, value: str) -> Row |
         return None
     x, y = first.numpy().ravel(), second.numpy().ravel()
     (at,) = np.nonzero(x != y)
-    if len(at) > max(1, np.count_nonzero(x) // 100):
+    if len(at) > max(1, int(np.count_nonzero(x)) // 100):
         return None
     old, new = x[at].astype(float), y[at].astype(float)
     error = np.abs(old - new)

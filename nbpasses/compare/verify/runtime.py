@@ -25,7 +25,9 @@ class Failure(Exception):
     """onnxruntime would not load or run a model."""
 
     def __init__(self, message: str) -> None:
-        nodes = re.findall(r"running (\w+) node\. Name:'(.*?)' Status Message:", message)
+        nodes: list[tuple[str, str]] = re.findall(
+            r"running (\w+) node\. Name:'(.*?)' Status Message:", message
+        )
         self.op, self.node = nodes[-1] if nodes else ("", "")
         self.unsupported = bool(_UNSUPPORTED.search(message))  # no fault of the model's
         self.detail = _NOISE.sub("", " ".join(message.rpartition("Status Message:")[2].split()))
