@@ -39,6 +39,19 @@ class Forecast:
         self._find_the_dead()
         if self.prunes or proposal.lift is not None:
             self._drop_the_moot()
+        if self.constants and self.anchor is not None:
+            self._check_constant_nodes(self.anchor.graph)
+
+    def _check_constant_nodes(self, graph: ir.Graph | None) -> None:
+        """Before opset 9 a Constant node holds floats only, and some constants must be nodes."""
+        model, layout = self.facts.model, self.facts.layout
+        if graph is None or layout.opsets[graph].get("", 9) >= 9:
+            return
+        nodes = {source for old, source in self.mapping.items() if old.is_graph_output()}
+        if graph in layout.function_of or (model.ir_version < 4 and graph is not model.graph):
+            nodes.update(self.constants)
+        if any(new in nodes and not new.tensor.dtype.is_floating_point() for new in self.constants):
+            self.needs_opset["Constant"] = 9
 
     def _map_values(self) -> None:
         proposal, root, facts = self.proposal, self.root, self.facts
@@ -137,6 +150,9 @@ class Forecast:
         for target in list(self.prunes):
             if (owners.get(target) if isinstance(target, ir.Graph) else target) in self.dying:
                 del self.prunes[target]
+        for old in list(self.mapping):
+            if old.graph is not self.proposal.lift and owners.get(old.graph) in self.dying:  # type: ignore[arg-type]
+                del self.mapping[old]
         needed = {given for spelled in self.drafts.values() for given in spelled.inputs}
         needed.update(
             source
@@ -213,6 +229,8 @@ class Forecast:
                     # A signature can shrink without the pinned node that fed it.
                     if not (self.prunes and maker in self.facts.pins):
                         kill(maker)
+        # One may lose its last reader first, and then the whole body that holds it.
+        self.dying_initializers = list(dict.fromkeys(self.dying_initializers))
 
     @property
     def removed(self) -> int:

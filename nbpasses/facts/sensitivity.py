@@ -72,5 +72,5 @@ def _sources(
             pending += operands(node)
             function = layout.callee(node)
             for body in subgraphs(node) + ([] if function is None else [function.graph]):
-                pending += body.outputs
+                pending.extend(body.outputs)
     return found
