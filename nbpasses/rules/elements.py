@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Keep
 from nbpasses.facts import Facts, dims, operators
 from nbpasses.facts.dims import Shape
@@ -63,7 +64,7 @@ def fill(value: ir.Value | None, facts: Facts) -> Any:
     return uniform(facts.array(value, MOST_ELEMENTS))
 
 
-def overridable_fill(value: ir.Value | None, number: int | None, facts: Facts) -> Keep | None:
+def overridable_fill(value: ir.Value | None, number: int | None, facts: Context) -> Keep | None:
     """The near miss where this number fills only the default of an input."""
     if value is None or number is None or not facts.is_overridable(value):
         return None

@@ -123,6 +123,7 @@ EXACT = [
     (E, "a = Neg(e) y = Sub(e, a)", "Add"),
     (E, "a = Neg(e) b = Div(a, 3.0) y = Neg(b)", "Div"),
     (E, "a = Neg(e) b = Abs(a) y = Relu(b)", "Abs"),
+    (K, "a = Mul(k, int8:0) y = Cast<to = 1>(a)", "Expand Cast"),
     (E, "a = Round(e) y = Ceil(a)", "Round"),
     (E, "a = Clip(e, -1.0, 6.0) y = Relu(a)", "Clip"),
     (E, "a = Max(e, -2.0) y = Min(3.0, a)", "Clip"),
@@ -171,6 +172,7 @@ LOOKALIKES = [
     ("float[3] x, float[3] r", "a = Unsqueeze(r, [0]) y = Add(a, x)", None),
     ("float[4] x, float[2] r", "a = Tile(r, [2]) y = Add(a, x)", None),
     (E, "s = Shape(e) a = ConstantOfShape(s) y = Max(a, e)", None),
+    (E, "y = Mul(e, 0.0)", None),
     (E, "a = Relu(e) y = Abs(a)", None),
     (E, "a = Reciprocal(e) y = Reciprocal(a)", None),
     (E, "a = Sub(e, e) y = Neg(a)", None),
@@ -261,6 +263,10 @@ def test_a_split_into_many_parts_keeps_their_sizes():
 )
 def test_a_later_node_that_cannot_run_is_left_alone(body):
     assert fired(run("float[2,2] x", body, runs=False)) == []
+
+
+def test_a_bound_of_negative_zero_is_not_exact():
+    assert fired(run(E, "a = Abs(e) b = Clip(a, , 2.0) y = Min(-0.0, b)", exact=True)) == []
 
 
 def test_a_long_chain_of_concats_is_one_change():

@@ -102,6 +102,12 @@ def test_adding_zero_goes_where_the_sign_cannot_be_seen(body):
     assert fired(run(X, body)) == ["remove_neutral_operand"]
 
 
+def test_a_whole_slice_needs_no_rank():
+    body = "s = Compress([3, 2], m) r = Reshape(x, s) t = Slice(r, [0], [END], [-1]) y = Neg(t)"
+    model = case(f"{X}, bool[2] m", body)
+    assert fired(optimized(model, given={"m": [[1, 1]]})) == ["remove_whole_slice"]
+
+
 def test_of_two_added_zeros_one_must_stay():
     assert ops(run(X, "t = Add(x, 0.0) y = Add(t, 0.0)").model) == ["Add"]
 

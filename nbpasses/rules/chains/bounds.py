@@ -25,6 +25,7 @@ from nbpasses.rules.elements import (
 family = Family("bounds", __doc__)
 
 _CLAMPS = ("Clip", "Max", "Min", "Relu")
+_SHORT = (ir.DataType.INT16, ir.DataType.UINT16)
 _MOST_INPUTS = 8
 
 
@@ -66,14 +67,17 @@ def _merged(node: ir.Node, facts: Context) -> tuple[Replace, bool] | None:
     low, high = (min(max(bound, outer.low), outer.high) for bound in inner[1:3])
     dtype = facts.dtype(inner.source)
     exact = not (inner.picks_zero or outer.picks_zero or low == high == 0) or is_whole(dtype)
-    exact = exact or (sign_is_moot(inner.source, node.outputs[0], facts) and low != high)
+    if not exact and any(b == 0 and np.signbit(b) for b in (*inner[1:3], *outer[1:3])):
+        exact = sign_is_lost(node.outputs[0], facts)
+    elif not exact:
+        exact = sign_is_moot(inner.source, node.outputs[0], facts)
     if (low, high) == inner[1:3]:
         return Replace(outer.source), exact
     if (low, high) == outer[1:3]:
         inputs = [inner.source if value is outer.source else value for value in node.inputs]
         return Replace(op.like(node, *inputs), absorbs=[before]), exact
     # Back ends clip other types than float from opset 12 on, and 16-bit integers never.
-    if dtype is not ir.DataType.FLOAT and ((node.version or 0) < 12 or "INT16" in str(dtype)):
+    if dtype is not ir.DataType.FLOAT and ((node.version or 0) < 12 or dtype in _SHORT):
         return None
     clip = op.Clip(inner.source, min=np.array(low), max=np.array(high))
     return Replace(clip, absorbs=[before]), exact

@@ -13,6 +13,7 @@ from nbpasses.facts import operators
 from nbpasses.facts.graphs import attribute, is_op, operands, producer, uses
 from nbpasses.rules.chains.links import PLAIN
 from nbpasses.rules.elements import MOST_ELEMENTS, is_whole
+from nbpasses.rules.weights.affine import ends_a_formula
 
 family = Family("constants", __doc__)
 
@@ -131,6 +132,8 @@ def _merged_floats(inner: _Step, outer: _Step, facts: Context) -> Replace | Keep
     if not scales[1]:
         return None
     if scales[0]:
+        if ends_a_formula(inner.source):
+            return None
         a, b = _factor(inner), _factor(outer)
         strays = np.minimum(np.abs(np.log2(np.abs(a))), np.abs(np.log2(np.abs(b))))
         if not _is_ordinary(a * b, _WIDEST**4) or not np.all(strays < np.log2(_WIDEST)):

@@ -10,7 +10,7 @@ from nbpasses.engine.record import EXACT, ROUNDING
 from nbpasses.engine.rule import Family
 from nbpasses.facts import dims
 from nbpasses.facts.graphs import operands, producer
-from nbpasses.rules.chains.links import absorbed
+from nbpasses.rules.chains.links import PLAIN, absorbed
 from nbpasses.rules.elements import (
     MAGNIFIED_ZERO,
     covers,
@@ -22,6 +22,7 @@ from nbpasses.rules.elements import (
 
 family = Family("logic", __doc__)
 
+_DECIDED_BY = {"And": 0, "Mul": 0, "Or": 1}
 _OPPOSITES = {"Less": "GreaterOrEqual", "Greater": "LessOrEqual"}
 _OPPOSITES |= {opposite: kind for kind, opposite in _OPPOSITES.items()}
 
@@ -42,6 +43,32 @@ def invert_comparison(node: ir.Node, facts: Context) -> Outcome:
     return Replace(getattr(op, _OPPOSITES[inner.op_type])(*inner.inputs), absorbs=[inner])
 
 
+def _widened(node: ir.Node, chosen: ir.Value, facts: Context) -> Any:
+    """One operand in the shape of the node's result, if that needs no computed sizes."""
+    shape, result = facts.shape(chosen), facts.shape(node.outputs[0])
+    if all(value is chosen or covers(shape, facts.shape(value)) for value in node.inputs):
+        return chosen
+    static = result is not None and dims.is_static(result)
+    return op.Expand(chosen, result) if static and facts.dtype(chosen) in PLAIN else None
+
+
+@family.rule(
+    *_DECIDED_BY,
+    safety=EXACT,
+    example="""g (float[3] x) => (float[3] y) <bool[3] none = {0, 0, 0}>
+        { a = IsNaN(x)  b = And(a, none)  y = Cast<to = 1>(b) }""",
+)
+def keep_deciding_operand(node: ir.Node, facts: Context) -> Outcome:
+    """And with false, Or with true, and an integer times 0 do not depend on the other operand."""
+    if not is_whole(facts.dtype(node.outputs[0])):
+        return None  # a float times 0 may be NaN or -0.0
+    for value in operands(node):
+        if fill(value, facts) == _DECIDED_BY[node.op_type]:
+            result = _widened(node, value, facts)
+            return None if result is None else Replace(result)
+    return None
+
+
 def _simpler_where(node: ir.Node, facts: Context) -> tuple[Replace, list[ir.Value]] | None:
     """A rewrite of a Where, and the branches in which it may keep a -0.0 that the Where lost."""
     condition, yes, no = operands(node)
@@ -50,12 +77,8 @@ def _simpler_where(node: ir.Node, facts: Context) -> tuple[Replace, list[ir.Valu
         truth = known[0]
     if truth is not None or yes is no:
         chosen = no if truth is not None and not truth else yes
-        shape, result = facts.shape(chosen), facts.shape(node.outputs[0])
-        picked: Any = chosen
-        if not all(v is chosen or covers(shape, facts.shape(v)) for v in node.inputs):
-            if result is None or not dims.is_static(result) or facts.tensor(chosen) is not None:
-                return None
-            picked = op.Expand(chosen, result)
+        if (picked := _widened(node, chosen, facts)) is None:
+            return None
         return Replace(picked), [chosen] if chosen is yes or picked is not chosen else []
     negation = producer(condition, "Not")
     if negation is None:

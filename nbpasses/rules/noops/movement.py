@@ -75,16 +75,11 @@ def remove_same_shape_expand(node: ir.Node, facts: Context) -> Outcome:
 def remove_whole_slice(node: ir.Node, facts: Context) -> Outcome:
     """A Slice that takes every element in order does nothing."""
     cuts, shape = parameters.cuts(node, facts), facts.shape(node.inputs[0])
-    if cuts is None:
-        return None
-    partial = []
-    for axis, cut in cuts.items():
-        if shape is None:
-            whole = cut == (0, parameters.END, 1)
-        else:
-            whole = cut.window(shape[axis]) == (0, shape[axis])
-        if not whole:
-            partial.append(cut)
+    if cuts is None or shape is None:
+        bounds = [facts.parameter(node, name, [1]) for name in ("starts", "ends", "steps")]
+        whole = [set(given or ()) for given in bounds] == [{0}, {parameters.END}, {1}]
+        return Replace(node.inputs[0]) if whole else None
+    partial = [cut for i, cut in cuts.items() if cut.window(shape[i]) != (0, shape[i])]
     if not partial:
         return Replace(node.inputs[0])
     if all((c.start, c.step) == (0, 1) and dims.at_most(10**6, c.end) for c in partial):
