@@ -55,3 +55,15 @@ def merge_casts(node: ir.Node, facts: Context) -> Outcome:
     if source is to:
         return Replace(inner.inputs[0])
     return Replace(op.like(node, inner.inputs[0]), absorbs=absorbed(inner, ["Cast"]))
+
+
+@family.rule(
+    "CastLike",
+    safety=EXACT,
+    example="""g (int32[3] x, float[3] other) => (float[3] y)
+        { like = Relu(other)  y = CastLike(x, like) }""",
+)
+def resolve_cast_like(node: ir.Node, facts: Context) -> Outcome:
+    """Where the type is known, a CastLike is a Cast, and no longer needs its second input."""
+    to = facts.dtype(node.inputs[1])
+    return None if to is None else Replace(op.Cast(node.inputs[0], to=int(to), **node.attributes))
