@@ -7,7 +7,7 @@ from nbpasses.engine.proposal import Keep
 from nbpasses.engine.record import ROUNDING
 from nbpasses.engine.rule import Rule
 from nbpasses.facts.fact import size_in_bytes
-from nbpasses.facts.graphs import node_name, operands
+from nbpasses.facts.graphs import node_name, operands, subgraphs
 from nbpasses.facts.sensitivity import sensitive_values
 
 
@@ -40,6 +40,11 @@ def _written_size(node: ir.Node) -> int:
     return sum(len(name) + 2 for name in names if name)
 
 
+def _dying_bodies(forecast: Forecast) -> list[ir.Graph]:
+    functions = [part.graph for part in forecast.proposal.remove if isinstance(part, ir.Function)]
+    return functions + [body for node in forecast.dying for body in subgraphs(node)]
+
+
 def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
     """What the model or the user's options forbid."""
     facts, options = forecast.facts, forecast.facts.options
@@ -54,6 +59,7 @@ def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
         for part in (
             *forecast.dying,
             *forecast.dying_initializers,
+            *(value for body in _dying_bodies(forecast) for value in body.inputs),
             *forecast.mapping,
             *pruned,
             *dropped,

@@ -167,7 +167,7 @@ def resize(node: ir.Node, facts: Facts) -> Fact:
         for axis, size in zip(axes, sizes, strict=True):
             shape[axis] = None if dims.is_wild(size) else size
     elif scales is not None and scales.size and len(node.inputs) > 1 and not crops:
-        for axis, scale in zip(axes, scales.tolist(), strict=True):
+        for axis, scale in zip(axes, scales.ravel().tolist(), strict=True):
             shape[axis] = _scaled(shape[axis], scale)
     else:
         for axis in axes:

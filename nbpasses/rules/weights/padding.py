@@ -27,8 +27,12 @@ def _spatial_padding(
         return None
     explicit = attribute(reader, "auto_pad", "NOTSET") in ("NOTSET", "VALID")
     # onnxruntime refuses an empty spatial axis, which the Pad may have filled.
-    sizes = (facts.shape(pad.inputs[0]) or ())[2:]
-    if not explicit or min(amounts) < 0 or (reader.op_type != "Conv" and 0 in sizes):  # type: ignore[type-var,operator]
+    sizes = (facts.shape(pad.inputs[0]) or (0,) * len(pairs))[2:]
+    may_fill = any(
+        pair != (0, 0) and not dims.at_most(1, size)
+        for pair, size in zip(pairs[2:], sizes, strict=True)
+    )
+    if not explicit or min(amounts) < 0 or (reader.op_type != "Conv" and may_fill):  # type: ignore[type-var,operator]
         return None
     return np.array(amounts), value
 
