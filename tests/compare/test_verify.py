@@ -1,6 +1,6 @@
 """Verdicts on pairs of models: no false alarm, and no fault missed."""
 
-import importlib.util
+import sys
 
 import numpy as np
 import onnx
@@ -222,7 +222,7 @@ def test_what_cannot_run_is_unverified_with_the_cause(monkeypatch):
     plain = model("y = Relu(x)")
     result = check(plain, plain, inputs={"x": np.ones((2, 3))})
     assert repr(result).startswith("unverified: the first model fails on the given inputs")
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert "nbpasses[verify]" in repr(check(plain, plain))
 
 
@@ -243,6 +243,19 @@ def test_what_cannot_run_is_unverified_with_the_cause(monkeypatch):
 def test_bad_keywords_get_a_sentence(keywords, message):
     with pytest.raises(OptionError, match=message):
         check(model("y = Relu(x)"), model("y = Relu(x)"), **keywords)
+
+
+def test_a_crash_of_onnxruntime_is_survived():
+    signature = "(float[1, 64, 1] x, int64 step) => (float[1, ?, ?, 2] y)"
+    proto = model("y = STFT(x, step, , length)", signature, length=16)
+    feed = {"x": np.ones((1, 64, 1)), "step": 0}
+    assert check(proto, proto, inputs=feed).status == "unverified"
+    assert check(proto, proto).status == "identical"
+
+
+def test_a_provider_with_options_is_used():
+    providers = [("CPUExecutionProvider", {})]
+    assert check(layer_norm(1e-5), fused_norm(1e-5), providers=providers).status == "close"
 
 
 def test_names_stay_text_in_the_display():

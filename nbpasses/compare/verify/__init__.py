@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nbpasses.compare.verify.culprit import first_bad, rounded_values
-from nbpasses.compare.verify.evidence import Evidence, Suspect
+from nbpasses.compare.verify.evidence import UNVERIFIED, Evidence, Suspect
 from nbpasses.compare.verify.inspection import Kinship
 from nbpasses.compare.verify.model import Model
+from nbpasses.compare.verify.runtime import Runtime
 from nbpasses.compare.verify.settings import Settings
 from nbpasses.compare.verify.verifier import Verifier
 from nbpasses.engine.record import OPT_IN
@@ -23,12 +24,16 @@ if TYPE_CHECKING:
 
 __all__ = ["Evidence", "verify", "verify_run"]
 
+_NO_RUNTIME = Evidence(UNVERIFIED, 'onnxruntime is missing; run pip install "nbpasses[verify]"')
+
 
 def verify(a: Snapshot, b: Snapshot, **keywords: Any) -> Evidence:
     """Compare any two models. The culprit is the first matched value that differs."""
-    settings = Settings.parse(keywords)
-    with _staged(a) as first, _staged(b) as second:
-        verifier = Verifier(first, first, settings, ("the first model", "the second model"))
+    runtime = _runtime(keywords)
+    if runtime is None:
+        return _NO_RUNTIME
+    with runtime, _staged(a) as first, _staged(b) as second:
+        verifier = Verifier(first, first, runtime, ("the first model", "the second model"))
         evidence = verifier.judge(second, Kinship(), verifier.trials)
     named = evidence.culprit and (evidence.culprit.value or evidence.culprit.node)
     return evidence if named else evidence._replace(culprit=None)
@@ -38,11 +43,13 @@ def verify_run(run: Run, **keywords: Any) -> Evidence:
     """Compare the result of a run with its source. The culprit is the first change to blame."""
     from nbpasses.engine.run import run as replay
 
-    settings = Settings.parse(keywords)
-    with _staged(run.source) as source, _staged(run.result) as result:
+    runtime = _runtime(keywords)
+    if runtime is None:
+        return _NO_RUNTIME
+    with runtime, _staged(run.source) as source, _staged(run.result) as result:
         original = _as_asked(source, run)
         signature = result if run.plan.options.input_shapes else original
-        verifier = Verifier(original, signature, settings, ("the original", "the result"))
+        verifier = Verifier(original, signature, runtime, ("the original", "the result"))
 
         def judge(model: Model, count: int) -> Evidence:
             changes = run.changes[:count]
@@ -66,6 +73,13 @@ def verify_run(run: Run, **keywords: Any) -> Evidence:
     return evidence._replace(
         culprit=Suspect(evidence.culprit.value, change.node, change.op, change)
     )
+
+
+def _runtime(keywords: dict[str, Any]) -> Runtime | None:
+    try:
+        return Runtime(Settings.parse(keywords))
+    except ImportError:
+        return None
 
 
 @contextlib.contextmanager

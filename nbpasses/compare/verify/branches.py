@@ -12,8 +12,7 @@ import onnx
 from nbpasses.compare.verify.evidence import Trial
 from nbpasses.compare.verify.local import record
 from nbpasses.compare.verify.model import Model, graphs
-from nbpasses.compare.verify.runtime import Failure
-from nbpasses.compare.verify.settings import Settings
+from nbpasses.compare.verify.runtime import Failure, Runtime
 
 _MOST_FORCED = 8
 
@@ -29,7 +28,7 @@ class Path(NamedTuple):
 def paths(
     model: Model,
     trials: Sequence[Trial],
-    settings: Settings,
+    runtime: Runtime,
     forced: Mapping[str, bool],
     taken: frozenset[tuple[str, bool]] = frozenset(),
 ) -> Iterator[Path]:
@@ -39,17 +38,17 @@ def paths(
         yield Path(model, list(trials), taken)
         return
     groups = collections.defaultdict(list)
-    for trial, probed in zip(trials, record(model, names, trials, settings), strict=True):
+    for trial, probed in zip(trials, record(model, names, trials, runtime), strict=True):
         groups[tuple(forced.get(name, bool(probed.feed[name])) for name in names)].append(trial)
     for values, members in groups.items():
         chosen = dict(zip(names, values, strict=True))
         yield from paths(
-            _splice(model, chosen), members, settings, forced, taken | {*chosen.items()}
+            _splice(model, chosen), members, runtime, forced, taken | {*chosen.items()}
         )
 
 
 def shared_paths(
-    a: Model, b: Model, trials: Sequence[Trial], settings: Settings, pairs: Mapping[str, str]
+    a: Model, b: Model, trials: Sequence[Trial], runtime: Runtime, pairs: Mapping[str, str]
 ) -> Iterator[tuple[Model, Model, list[Trial], bool]]:
     """Both models along each way that a trial takes, and along those that data could take.
 
@@ -60,8 +59,8 @@ def shared_paths(
         twins = {twin: forced[name] for twin, name in pairs.items() if name in forced}
         return [
             (first, second)
-            for first in paths(a, trials, settings, forced)
-            for second in paths(b, first.trials, settings, twins)
+            for first in paths(a, trials, runtime, forced)
+            for second in paths(b, first.trials, runtime, twins)
         ]
 
     found = both(trials, {})
@@ -75,7 +74,8 @@ def shared_paths(
         and name in first.model.varying
         and any(pairs.get(twin) == name for twin, _ in second.taken)
     }
-    for (name, value), trial in list(missed.items())[:_MOST_FORCED] if not settings.inputs else ():
+    most = 0 if runtime.settings.inputs else _MOST_FORCED
+    for (name, value), trial in list(missed.items())[:most]:
         label = f"{trial.label}, with {name} forced to be {str(value).lower()}"
         with contextlib.suppress(Failure):
             for first, second in both([trial._replace(label=label)], {name: value}):

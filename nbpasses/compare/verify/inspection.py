@@ -11,8 +11,7 @@ from nbpasses.compare.verify.evidence import Row, Trial
 from nbpasses.compare.verify.local import ZEROED, Check, Finding, check_regions
 from nbpasses.compare.verify.model import FLOATS, Model
 from nbpasses.compare.verify.regions import Alignment, Region
-from nbpasses.compare.verify.runtime import Failure
-from nbpasses.compare.verify.settings import Settings
+from nbpasses.compare.verify.runtime import Failure, Runtime
 
 _GROSS = 1e-2  # values that were never meant to be equal differ by more
 # How far downstream a gross difference may vanish on each further look. None finds out by a run.
@@ -34,7 +33,7 @@ class Inspection:
     a: Model
     b: Model
     kinship: Kinship
-    settings: Settings
+    runtime: Runtime
     findings: dict[str, Finding] = dataclasses.field(default_factory=dict)
     edited: Row | None = None
 
@@ -47,7 +46,7 @@ class Inspection:
             self._look(whole, list(trials))
             return self
         conditions = {name: name for name in (*b.inputs, *pairing.by_name(a, b))} | whole.pairs
-        for x, y, members, forced in shared_paths(a, b, trials, self.settings, conditions):
+        for x, y, members, forced in shared_paths(a, b, trials, self.runtime, conditions):
             try:
                 self._look(Alignment(x, y, match(x, y)), members)
             except Failure:
@@ -61,7 +60,7 @@ class Inspection:
             findings = self._check(alignment, trials, set())
         except Failure:  # a region was fed a value that only seemed to be its own
             try:
-                unequal = pairing.unequal(whole, whole.shared, trials[0], self.settings)
+                unequal = pairing.unequal(whole, whole.shared, trials[0], self.runtime)
                 alignment = self._without(whole, unequal)
                 findings = self._check(alignment, trials, set())
             except Failure:
@@ -88,7 +87,7 @@ class Inspection:
             return rounded is not None and not region.marked and not region.half
 
         regions = alignment.regions(rounded or marks)
-        return check_regions(alignment, regions, trials, self.settings, is_exact)
+        return check_regions(alignment, regions, trials, self.runtime, is_exact)
 
     def _look_again(
         self, alignment: Alignment, findings: list[Finding], trials: list[Trial]
@@ -110,7 +109,7 @@ class Inspection:
             try:
                 if steps is None:
                     near = pairing.beyond(b, set(failed), set(), _STEPS[-1] or 0)
-                    dropped = pairing.unequal(alignment, near, trials[0], self.settings)
+                    dropped = pairing.unequal(alignment, near, trials[0], self.runtime)
                 else:  # behind a fault or an amplifier, nothing agrees by itself
                     dropped = pairing.beyond(b, gross, set(failed), steps)
                     marks = marks | dropped

@@ -19,8 +19,7 @@ from nbpasses.compare.verify.distance import Distance, arrays, distance, sample
 from nbpasses.compare.verify.evidence import CLOSE, DIFFERENT, IDENTICAL, Feed, Row, Trial
 from nbpasses.compare.verify.model import Model
 from nbpasses.compare.verify.regions import Alignment, Region
-from nbpasses.compare.verify.runtime import Failure, Session
-from nbpasses.compare.verify.settings import Settings
+from nbpasses.compare.verify.runtime import Failure, Runtime, Session
 
 # The relative error that rounding alone explains, by the size of an element in bytes.
 ROUNDING = {2: 8e-3, 4: 1e-5, 8: 1e-7}
@@ -85,13 +84,13 @@ class Finding:
 
 
 def record(
-    model: Model, names: Sequence[str], trials: Sequence[Trial], settings: Settings
+    model: Model, names: Sequence[str], trials: Sequence[Trial], runtime: Runtime
 ) -> list[Trial]:
     """The first trials, as many as fit in memory, with these values added to each feed."""
     if not names:
         return list(trials)
     recorded, size = [], 0
-    for trial, values in _run(model.cut(names, set()), trials, settings):
+    for trial, values in _run(model.cut(names, set()), trials, runtime):
         recorded.append(trial._replace(feed=trial.feed | dict(zip(names, values, strict=True))))
         size += sum(array.nbytes for array in arrays(values))
         if size > _RECORDED_BYTES:
@@ -103,7 +102,7 @@ def check_regions(
     alignment: Alignment,
     regions: Sequence[Region],
     trials: Sequence[Trial],
-    settings: Settings,
+    runtime: Runtime,
     is_exact: Callable[[Region], bool],
 ) -> list[Finding]:
     """Compare the regions. Raises Failure if they cannot be run apart from the rest."""
@@ -113,22 +112,22 @@ def check_regions(
     first = a.cut(list(dict.fromkeys(region.name for region in regions)), set(shared.values()))
     second = b.cut([region.twin for region in regions], set(shared))
     needed = {*first.inputs, *(shared.get(name, name) for name in second.inputs)}
-    zeroed = set() if settings.inputs else _zeroable(a, regions)
+    zeroed = set() if runtime.settings.inputs else _zeroable(a, regions)
     findings = [Finding(region) for region in regions]
     while trials:
-        batch = record(a, sorted(needed & a.producers.keys()), trials, settings)
+        batch = record(a, sorted(needed & a.producers.keys()), trials, runtime)
         trials = trials[len(batch) :]
         if zeroed:
             zeros = {name: np.zeros_like(batch[0].feed[name]) for name in zeroed}
             batch.append(Trial(ZEROED, batch[0].feed | zeros, extreme=True))
         names = dict.fromkeys(region.name for region in regions)
-        done = [(t, dict(zip(names, v, strict=True))) for t, v in _run(first, batch, settings)]
+        done = [(t, dict(zip(names, v, strict=True))) for t, v in _run(first, batch, runtime)]
         expected = {trial.label: values for trial, values in done}
         renamed = [
             t._replace(feed=t.feed | {y: t.feed[x] for y, x in shared.items() if x in t.feed})
             for t, _ in done
         ]
-        for trial, results in _run(second, renamed, settings):
+        for trial, results in _run(second, renamed, runtime):
             for finding, actual in zip(findings, results, strict=True):
                 region, value = finding.region, expected[trial.label][finding.region.name]
                 if trial.label != ZEROED:
@@ -138,15 +137,15 @@ def check_regions(
                 allowed = None if is_exact(region) else _rounding(region, value)
                 error = distance(value, actual, extreme=trial.extreme)
                 finding.checks.append(Check(trial.label, error, allowed))
-        _measure_noise(first, findings, done, settings)
+        _measure_noise(first, findings, done, runtime)
         zeroed = set()
     return findings
 
 
 def _run(
-    model: Model, trials: Sequence[Trial], settings: Settings
+    model: Model, trials: Sequence[Trial], runtime: Runtime
 ) -> Iterator[tuple[Trial, list[Any]]]:
-    with Session(model, settings) as session:
+    with Session(model, runtime) as session:
         for trial in trials:
             try:
                 yield trial, session.run(trial.feed)
@@ -182,7 +181,7 @@ def _measure_noise(
     model: Model,
     findings: list[Finding],
     done: list[tuple[Trial, dict[str, Any]]],
-    settings: Settings,
+    runtime: Runtime,
 ) -> None:
     """Where a check failed, see how far the original moves when its inputs are barely changed."""
     doubts = collections.defaultdict(list)
@@ -192,9 +191,9 @@ def _measure_noise(
                 doubts[check.label].append((finding.region.name, check))
     if not any(trial.label in doubts for trial, _ in done):
         return
-    rng = np.random.default_rng(settings.seed)
+    rng = np.random.default_rng(runtime.settings.seed)
     settled: set[str] = set()  # one failure is enough
-    with Session(model, settings) as session:
+    with Session(model, runtime) as session:
         for trial, values in done:
             here = [(name, check) for name, check in doubts[trial.label] if name not in settled]
             # Random nodes repeat their draws only if the runs come in the same order as before.

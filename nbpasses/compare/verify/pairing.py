@@ -13,7 +13,7 @@ from nbpasses.compare.verify.evidence import DIFFERENT, Row, Trial
 from nbpasses.compare.verify.local import ROUNDING, record
 from nbpasses.compare.verify.model import Model, walk
 from nbpasses.compare.verify.regions import Alignment, same_operation
-from nbpasses.compare.verify.settings import Settings
+from nbpasses.compare.verify.runtime import Runtime
 from nbpasses.io import load, same_bytes
 
 Pairs = Mapping[str, str]
@@ -40,9 +40,7 @@ def _inputs(first: onnx.NodeProto, second: onnx.NodeProto, matches: Pairs) -> li
     return max(straight, crossed, key=score) if first.op_type in ("Add", "Mul") else straight
 
 
-def unequal(
-    alignment: Alignment, twins: Iterable[str], trial: Trial, settings: Settings
-) -> set[str]:
+def unequal(alignment: Alignment, twins: Iterable[str], trial: Trial, runtime: Runtime) -> set[str]:
     """Those of these values of `b` that were not meant to equal their pairs.
 
     With both models left to themselves, they have another shape, or differ far more than a
@@ -51,8 +49,8 @@ def unequal(
     a, b = alignment.a, alignment.b
     shared = ((twin, alignment.shared.get(twin, "")) for twin in twins)
     pairs = {twin: name for twin, name in shared if twin in b.producers and name in a.producers}
-    (first,) = record(a, sorted(set(pairs.values())), [trial], settings)
-    (second,) = record(b, sorted(pairs), [trial], settings)
+    (first,) = record(a, sorted(set(pairs.values())), [trial], runtime)
+    (second,) = record(b, sorted(pairs), [trial], runtime)
     found: set[str] = set()
     least: dict[str, float] = {}  # the least error among the values computed from each
     for node, reads in zip(reversed(b.nodes), reversed(b.reads), strict=True):

@@ -1,7 +1,13 @@
-"""onnxruntime, set up to run a graph exactly as it is written."""
+"""Running models, and telling why one failed."""
 
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
 import re
-import threading
+import subprocess
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -36,57 +42,90 @@ class Failure(Exception):
         super().__init__(where + self.detail.strip().rstrip(".")[:300])
 
 
-class Session:
-    """One model in memory, until the end of a `with` block."""
+class Runtime:
+    """onnxruntime, in a process of its own until the end of a `with` block."""
 
-    def __init__(self, model: Model, settings: Settings) -> None:
-        import onnxruntime as ort
+    def __init__(self, settings: Settings) -> None:
+        """Raises ImportError without onnxruntime."""
+        import onnxruntime
 
-        available = ort.get_available_providers()
+        from nbpasses.compare.verify import worker
+
+        available = onnxruntime.get_available_providers()
         for provider in settings.providers:
             name = provider[0] if isinstance(provider, tuple) else provider
             if name not in available:
                 hint = suggestion(str(name), available)
                 raise OptionError(f"This onnxruntime has no provider {name!r}{hint}")
-        options = ort.SessionOptions()
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        # In file order, the node that fails tells how far a set of inputs got.
-        options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
-        options.enable_mem_pattern = False
-        options.log_severity_level = 4
-        # Repacked weights are summed in another order than computed ones.
-        options.add_session_config_entry("session.disable_prepacking", "1")
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        path = _with_numpy_types(model).write()
-        self._inputs = set(model.inputs)
-        self._run_options = ort.RunOptions
-        try:
-            for library in settings.custom_ops:
-                options.register_custom_ops_library(library)
-            providers = list(settings.providers)
-            self._session = ort.InferenceSession(path, options, providers, enable_fallback=False)
-        except Exception as error:  # onnxruntime's errors share no base class
-            raise Failure(str(error)) from None
+        self.settings, self._script = settings, worker.__file__
+        self._process: subprocess.Popen[bytes] | None = None
+        # Providers and operator libraries may need what the user loaded into this process.
+        here = settings.custom_ops or settings.providers != Settings.providers
+        self._worker = worker.Worker() if here else None
 
-    def __enter__(self) -> "Session":
+    def __enter__(self) -> Runtime:
         return self
 
     def __exit__(self, *_: object) -> None:
-        del self._session
+        process, self._process = self._process, None
+        if process:
+            with contextlib.suppress(OSError), process:
+                process.kill()
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._worker or self._process)
+
+    def call(self, *call: Any) -> Any:
+        result, error = self._worker.answer(*call) if self._worker else self._ask(call)
+        if error is not None:
+            raise Failure(error)
+        return result
+
+    def _ask(self, call: tuple[Any, ...]) -> Any:
+        process = self._process = self._process or subprocess.Popen(
+            [sys.executable, "-P", self._script],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        )
+        assert process.stdin and process.stdout
+        try:
+            pickle.dump(call, process.stdin, pickle.HIGHEST_PROTOCOL)
+            process.stdin.flush()
+            return pickle.load(process.stdout)
+        except BaseException as error:  # after an interrupt too, its next answer would be stale
+            self.__exit__()
+            if isinstance(error, OSError | EOFError | pickle.UnpicklingError):
+                raise Failure("onnxruntime crashed or ran out of memory") from None
+            raise
+
+
+class Session:
+    """The one model that a runtime holds, until the end of a `with` block."""
+
+    def __init__(self, model: Model, runtime: Runtime) -> None:
+        self._model, self._runtime = _with_numpy_types(model), runtime
+        self._open()
+
+    def _open(self) -> None:
+        path, settings = str(self._model.write()), self._runtime.settings
+        self._runtime.call("open", path, [*settings.providers], [*settings.custom_ops])
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._runtime.is_running:
+            self._runtime.call("close")
 
     def run(self, feed: Feed, seconds: float = _SECONDS) -> list[Any]:
         """The outputs in order. Whatever else `feed` holds besides inputs is left out."""
-        options = self._run_options()
-        options.log_severity_level = 4
-        timer = threading.Timer(seconds, setattr, (options, "terminate", True))
-        timer.start()
-        try:
-            taken = {name: value for name, value in feed.items() if name in self._inputs}
-            return self._session.run(None, taken, options)
-        except Exception as error:
-            raise Failure("it does not finish" if options.terminate else str(error)) from None
-        finally:
-            timer.cancel()
+        if not self._runtime.is_running:
+            self._open()
+        taken = {name: value for name, value in feed.items() if name in self._model.inputs}
+        return self._runtime.call("run", taken, seconds)
 
 
 def _with_numpy_types(model: Model) -> Model:

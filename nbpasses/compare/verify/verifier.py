@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,9 +22,8 @@ from nbpasses.compare.verify.feeds import Inventor
 from nbpasses.compare.verify.inspection import Inspection, Kinship
 from nbpasses.compare.verify.local import ZEROED, Finding
 from nbpasses.compare.verify.model import FLOATS, Model, walk
-from nbpasses.compare.verify.runtime import Failure, Session, name_nodes, seed_alike
+from nbpasses.compare.verify.runtime import Failure, Runtime, Session, name_nodes, seed_alike
 from nbpasses.compare.verify.search import Search
-from nbpasses.compare.verify.settings import Settings
 
 _SATURATING = frozenset({"Clip", "HardSigmoid", "Relu", "Sigmoid", "Softmax", "Tanh"})
 _NEAR = 1e-3  # an output that is further off than this needs an explanation
@@ -36,22 +34,21 @@ class Verifier:
     """An original model with inputs that it runs on, against which others can be judged."""
 
     def __init__(
-        self, original: Model, signature: Model, settings: Settings, names: tuple[str, str]
+        self, original: Model, signature: Model, runtime: Runtime, names: tuple[str, str]
     ) -> None:
-        self._a, self._settings, self._names = original, settings, names
+        self._a, self._names = original, names
+        self._runtime, self._settings = runtime, runtime.settings
         self.trials: list[Trial] = []
         self._expected: dict[str, list[Any]] = {}
         self._obstacle = self._prepare(signature)
 
     def _prepare(self, signature: Model) -> str:
         """Find the trials, or say why there are none."""
-        if importlib.util.find_spec("onnxruntime") is None:
-            return 'onnxruntime is not installed; run pip install "nbpasses[verify]"'
         named, settings = self._a.copy(), self._settings
         name_nodes(named)
         inventor = Inventor(self._a, signature, settings.seed)
         try:
-            with Session(named, settings) as session:
+            with Session(named, self._runtime) as session:
                 search = Search(named, inventor, session, settings)
                 search.run()
         except Failure as failure:
@@ -77,7 +74,7 @@ class Verifier:
             a, b = a.copy(), b.copy()
             seed_alike(a, b, self._settings.seed)
             expected = {}
-            with Session(a, self._settings) as session:
+            with Session(a, self._runtime) as session:
                 for trial in trials:
                     with contextlib.suppress(Failure):  # a draw can decide a size
                         expected[trial.label] = session.run(trial.feed)
@@ -86,7 +83,7 @@ class Verifier:
         try:
             named = b.copy()
             name_nodes(named)
-            with Session(named, self._settings) as session:
+            with Session(named, self._runtime) as session:
                 for trial in (trial for trial in trials if trial.label in expected):
                     stage = f"{second} fails on input set {trial.label}"
                     pairs = zip(expected[trial.label], session.run(trial.feed), strict=True)
@@ -100,7 +97,7 @@ class Verifier:
         if self._settings.has_tolerance:
             return verdict.by_tolerance()
         try:
-            inspection = Inspection(a, b, kinship, self._settings).run(trials)
+            inspection = Inspection(a, b, kinship, self._runtime).run(trials)
         except Failure as failure:
             return verdict.by_outputs_alone(failure)
         return verdict.by_regions(inspection)
