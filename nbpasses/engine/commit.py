@@ -34,7 +34,7 @@ class Workbench:
     first_names: dict[ir.Value, str]  # of the values that have taken over an output's name
 
     def place(self, root: Root) -> Place:
-        if isinstance(root, ir.Value) and (maker := root.producer()) is not None:
+        if type(root) is ir.Value and (maker := root.producer()) is not None:
             root = maker
         if isinstance(root, ir.Node):
             first = next((self.first_names.get(v, v.name) for v in root.outputs if v.name), None)

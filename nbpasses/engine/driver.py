@@ -1,7 +1,7 @@
 """Run a set of rules on a model until none of them finds anything more."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -52,7 +52,8 @@ class Driver:
         for rule in rules:
             for root in rule.roots:
                 self._by_root[root].append(rule)
-        self._by_kind: dict[tuple[str, int | None, bool], list[Rule]] = {}
+        self._by_kind: dict[Hashable, list[Rule]] = {}
+        self._order = {rule: index for index, rule in enumerate(rules)}
         self._misses: list[tuple[Rule, Root, Keep]] = []
         self._budget = self._visits = 0
 
@@ -88,8 +89,9 @@ class Driver:
         self._sweep(roots.UNUSED, (n for n in reversed(nodes) if not any(map(is_used, n.outputs))))
         if first:
             self._sweep(roots.CONSTANT, self._constants())
+            kinds = {root for rule in self._rules if rule.backward for root in rule.roots}
             for node in reversed(nodes):
-                if node.graph is not None:
+                if node.graph is not None and node.op_type in kinds:
                     self._try(self._rules_for(node, backward=True), node)
         self._work_through(
             [node for node in facts.layout.position if node.graph is not None] if first else nodes
@@ -119,7 +121,7 @@ class Driver:
         rules = self._by_root.get(kind)
         self._bench.facts.sweeps += 1
         for root in candidates if rules else ():
-            if not isinstance(root, ir.Node | ir.Value) or root.graph is not None:
+            if root.graph is not None:
                 self._try(rules or (), root)
 
     def _work_through(self, nodes: list[ir.Node]) -> None:
@@ -132,7 +134,6 @@ class Driver:
             waiting.discard(node)
             if node.graph is None or (node.op_type == "Constant" and not node.domain):
                 continue
-            facts.refresh(node)
             if again := self._try(self._rules_for(node, backward=False), node):
                 fresh = sorted(
                     {other for other in (*again, node) if other not in waiting}, key=position
@@ -144,26 +145,25 @@ class Driver:
                 self._progress(self._visits, self._visits + len(queue))
 
     def _rules_for(self, node: ir.Node, *, backward: bool) -> list[Rule]:
+        facts = self._bench.facts
+        facts.refresh(node)
         kind = node.op_type
         if node.version is None:
-            is_call = self._bench.facts.layout.callee(node) is not None
+            is_call = facts.layout.callee(node) is not None
             kind = roots.CALL if is_call else op_name(node) if node.domain else roots.MALFORMED
-        key = kind, node.version, backward
+        traits = _traits(node, facts)
+        key = kind, node.version, backward, traits
         if key not in self._by_kind:
             self._by_kind[key] = [
                 rule
-                for rule in self._rules
-                if (kind in rule.roots or roots.ANY in rule.roots)
-                and (node.version or rule.since) >= rule.since
+                for rule in (*self._by_root[kind], *self._by_root[roots.ANY])
+                if (node.version or rule.since) >= rule.since
+                and not (rule.after and traits.isdisjoint(rule.after))
                 and (rule.backward or not backward)
                 and not rule.late
             ]
-        rules = self._by_kind[key]
-        if backward and rules:
-            known = node.version
-            self._bench.facts.refresh(node)
-            return rules if node.version == known else []
-        return rules
+            self._by_kind[key].sort(key=self._order.__getitem__)
+        return self._by_kind[key]
 
     def _try(self, rules: Iterable[Rule], root: Root) -> list[ir.Node] | None:
         """Commit the first proposal that is not vetoed, and give the nodes to look at again."""
@@ -211,3 +211,18 @@ class Driver:
             for value in node.outputs:
                 if not value.is_graph_output() and is_stale(value.shape, value, facts):
                     value.shape = None
+
+
+def _traits(node: ir.Node, facts: Context) -> frozenset[str]:
+    """What the rules' `after` can ask for, so that most rules need not be called at most nodes."""
+    traits, stored = [], True
+    for value in node.inputs:
+        if value is not None and not value.is_initializer() and facts.tensor(value) is None:
+            stored = False
+            if (maker := value.producer()) is not None:
+                traits.append(maker.op_type)
+    if stored:
+        traits.append(roots.ALL_STORED)
+    if node.outputs and facts.of(node.outputs[0]).content is not None:
+        traits.append(roots.SMALL_INTEGERS)
+    return frozenset(traits)

@@ -15,7 +15,7 @@ from nbpasses.facts import operators
 from nbpasses.facts.declared import completed
 from nbpasses.facts.graphs import node_name, subgraphs, uses
 
-_READERS_SHOWN = 3
+_READERS_SHOWN, _VALUES_SHOWN = 2, 4
 
 
 class Edit:
@@ -87,9 +87,9 @@ class Edit:
         rewired: list[Rewire] = []
         context: list[NodeSketch] = []
         for count, (old, source) in enumerate(self._forecast.mapping.items()):
-            shown = islice(uses(old), _READERS_SHOWN if count < 8 else 0)
+            shown = islice(uses(old), _READERS_SHOWN if count < _VALUES_SHOWN else 0)
             readers = tuple([sketch.node(node, old) for node, _ in shown if node not in dying])
-            if isinstance(source, ir.Value):
+            if type(source) is ir.Value:
                 rewired.append(
                     Rewire(sketch.value(old), sketch.value(source), readers, len(uses(old)))
                 )
@@ -98,7 +98,7 @@ class Edit:
         return rewired, context
 
     def value_of(self, source: Source) -> ir.Value:
-        if isinstance(source, ir.Value):
+        if not isinstance(source, DraftOutput | NewConstant):
             return self.made.get(source, source)
         if isinstance(source, NewConstant) and source not in self.made:
             old = self._heirs.get(source)
@@ -114,7 +114,8 @@ class Edit:
         if old is None or not old.name:
             return ir.Value(name=self._names.fresh(f"{self._stem}_{hint}"))
         value = ir.Value(name=old.name, doc_string=old.doc_string)
-        value.metadata_props.update(old.metadata_props)
+        if old.metadata_props:
+            value.metadata_props.update(old.metadata_props)
         if old.is_graph_output() or not isinstance(source, NewConstant):
             value.type, value.shape = old.type, old.shape
         return value
@@ -167,7 +168,7 @@ class Edit:
         return self.value_of(source)
 
     def _inherit(self, node: ir.Node, draft: Draft) -> None:
-        """A new node takes the name and the notes of one that goes, since settings refer to them."""
+        """A new node takes the name and notes of one that goes, since settings refer to them."""
         forecast, replaced = self._forecast, self._heirs.get(draft[0])
         parent = (
             draft.heir_of if draft.heir_of in forecast.dying else replaced and replaced.producer()

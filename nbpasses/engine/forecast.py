@@ -69,7 +69,7 @@ class Forecast:
             source = self._resolve(
                 new, facts.dtype(old) if type(new) in (int, float, bool) else None
             )
-            if isinstance(source, ir.Value):
+            if type(source) is ir.Value:
                 self._check_reach(source, old.producer() or root)
             if self._times_output(old) and old.graph is not proposal.lift:
                 source = self._for_output(source, old, named)
@@ -78,15 +78,15 @@ class Forecast:
 
     def _resolve(self, operand: Operand, dtype: ir.DataType | None = None) -> Source:
         source = as_source(operand, dtype)
-        return self.mapping.get(source, source) if isinstance(source, ir.Value) else source
+        return self.mapping.get(source, source) if type(source) is ir.Value else source
 
     def _for_output(self, source: Source, output: ir.Value, named: set[Source]) -> Source:
-        """A graph output keeps its name, so its source takes that name or goes through an Identity."""
-        existing = isinstance(source, ir.Value)
+        """A graph output keeps its name: its source takes that name, or an Identity does."""
+        existing = type(source) is ir.Value
         lift = self.proposal.lift
         if source in named or (existing and self.facts.renaming_obstacle(source, output, lift)):  # type: ignore[arg-type]
             source = op.Identity(source)[0]
-        elif isinstance(source, ir.Value):
+        elif type(source) is ir.Value:
             self.renamed.add(source)
         named.add(source)
         return source
@@ -105,10 +105,10 @@ class Forecast:
             return
         spelled = self._spell(source.draft)
         for index, given in enumerate(spelled.inputs):
-            if isinstance(given, ir.Value):
+            if type(given) is ir.Value:
                 if self.proposal.lift is not None:
                     given = spelled.inputs[index] = self._resolve(given)
-                if isinstance(given, ir.Value):
+                if type(given) is ir.Value:
                     self._check_reach(given, self.anchor)
                     self.loosened[given] += 1
             self._visit(given)
@@ -163,36 +163,38 @@ class Forecast:
             if isinstance(source, NewConstant) and source not in needed:
                 del self.mapping[old], self.constants[source]
 
+    def _release(self, values: Iterable[ir.Value | None]) -> None:
+        for value in values:
+            source = self.mapping.get(value, value)  # type: ignore[arg-type]
+            if type(source) is ir.Value:
+                self.loosened[source] -= 1
+                self._pending.append(source)
+
+    def _kill(self, node: ir.Node) -> None:
+        self.dying[node] = None
+        if node in self.prunes:
+            released = self.prunes[node].inputs
+            self._release([v for index, v in enumerate(node.inputs) if index not in released])
+        else:
+            self._release(node.inputs)
+        for graph in self.facts.layout.subgraphs.get(node, ()):
+            if graph is self.proposal.lift:
+                self._release(graph.outputs)
+            else:
+                self.dying_initializers += graph.initializers.values()
+                for inner in graph:
+                    if inner not in self.dying:
+                        self._kill(inner)
+
     def _find_the_dead(self) -> None:
         proposal, mapping, loosened = self.proposal, self.mapping, self.loosened
-        pending = list(mapping)
-
-        def release(values: Iterable[ir.Value | None]) -> None:
-            for value in values:
-                source = mapping.get(value, value)  # type: ignore[arg-type]
-                if isinstance(source, ir.Value):
-                    loosened[source] -= 1
-                    pending.append(source)
-
-        def kill(node: ir.Node) -> None:
-            self.dying[node] = None
-            released = self.prunes[node].inputs if node in self.prunes else ()
-            release([value for index, value in enumerate(node.inputs) if index not in released])
-            for graph in subgraphs(node):
-                if graph is proposal.lift:
-                    release(graph.outputs)
-                else:
-                    self.dying_initializers += graph.initializers.values()
-                    for inner in graph:
-                        if inner not in self.dying:
-                            kill(inner)
-
+        pending = self._pending = list(mapping)
         for old, source in mapping.items():
-            if isinstance(source, ir.Value):
+            if type(source) is ir.Value:
                 loosened[source] += len(uses(old)) + self._times_output(old)
         for target, inputs, outputs, _ in proposal.prune:
             if isinstance(target, ir.Node):
-                release([target.inputs[index] for index in inputs])
+                self._release([target.inputs[index] for index in inputs])
             else:
                 pending += [target.outputs[index] for index in outputs]
         for values in proposal.exports.values():
@@ -204,9 +206,9 @@ class Forecast:
             elif not isinstance(part, str):
                 for node in [part] if isinstance(part, ir.Node) else part:
                     if node not in self.dying:
-                        kill(node)
+                        self._kill(node)
         if proposal.lift is not None and self.root is not None:
-            kill(self.root)
+            self._kill(self.root)
         seen = set(self.dying_initializers)
         while pending:
             value = pending.pop()
@@ -224,11 +226,11 @@ class Forecast:
             elif not any(map(self.readers_left, maker.outputs)):
                 if maker is self.root:
                     if not proposal.exports:
-                        kill(maker)
+                        self._kill(maker)
                 elif not effects.may_have_effects(maker, self.facts):
                     # A signature can shrink without the pinned node that fed it.
                     if not (self.prunes and maker in self.facts.pins):
-                        kill(maker)
+                        self._kill(maker)
         # One may lose its last reader first, and then the whole body that holds it.
         self.dying_initializers = list(dict.fromkeys(self.dying_initializers))
 

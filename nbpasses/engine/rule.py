@@ -1,6 +1,7 @@
 """The contract of a rule, and of a step that rewrites the whole model at once."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -19,6 +20,10 @@ CONSTANT = "<constant>"  # the value of an initializer or of a Constant node
 FUNCTION = "<function>"  # a local function
 MODEL = "<model>"  # the model
 
+# Besides the operators that make a node's inputs, what a rule's `after` may ask for.
+ALL_STORED = "<all stored>"  # every input is a constant or an initializer
+SMALL_INTEGERS = "<small integers>"  # the facts follow the result element by element
+
 OPT_IN_PASS = "opt_in"
 
 
@@ -36,7 +41,7 @@ class Member:
     example_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     built_in: bool = True
 
-    @property
+    @functools.cached_property
     def summary(self) -> str:
         return " ".join(self.doc.split("\n\n")[0].split())
 
@@ -45,6 +50,7 @@ class Member:
 class Rule(Member):
     match: Callable[[Any, Any], Outcome]  # (root, facts); it changes nothing
     roots: tuple[str, ...]
+    after: tuple[str, ...] = ()  # it is tried only behind one of these operators, if any are given
     since: int = 7  # before opset 7, operators broadcast differently and few rules hold
     # Also tried from the outputs backward first, so that one change takes a whole chain with it.
     backward: bool = False

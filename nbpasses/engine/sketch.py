@@ -18,10 +18,21 @@ class Sketcher:
         self._scopes: dict[ir.Graph | None, str] = {facts.model.graph: "main", None: "main"}
 
     def value(self, value: ir.Value) -> ValueSketch:
-        fact, maker = self._fact_of(value), value.producer()
+        fact, name, is_output = self._fact_of(value), value.name or "", value.is_graph_output()
+        # Most values appear in several patches, which can share one sketch.
+        last = None if fact is None else fact.sketch
+        if (
+            last is not None
+            and fact
+            and (last.name, last.shape, last.is_output) == (name, fact.shape, is_output)
+        ):
+            return last
+        maker = value.producer()
         source = maker.op_type if maker else "initializer" if value.is_initializer() else "input"
-        dtype, shape, tensor = (fact.dtype, fact.shape, fact.tensor) if fact else (None, None, None)
-        return ValueSketch(value.name or "", dtype, shape, tensor, source, value.is_graph_output())
+        if fact is None:
+            return ValueSketch(name, None, None, None, source, is_output)
+        fact.sketch = ValueSketch(name, fact.dtype, fact.shape, fact.tensor, source, is_output)
+        return fact.sketch
 
     def node(self, node: ir.Node, reading: ir.Value | None = None) -> NodeSketch:
         """A node; of a very wide one that is only context, just the input it is `reading`."""

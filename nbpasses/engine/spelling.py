@@ -10,6 +10,7 @@ from nbpasses.facts import Facts, operators
 from nbpasses.facts.fact import as_tensor
 
 _OLDER_NAMES = {("Pad", "constant_value"): "value"}
+_TYPE_NAMES = {dtype: f"tensor({dtype.name.lower()})" for dtype in ir.DataType}
 _KINDS = ir.AttributeType
 
 
@@ -36,7 +37,7 @@ class Spelled(NamedTuple):
 
 def as_source(operand: Operand, dtype: ir.DataType | None = None) -> Source:
     """An operand in one of its three forms. A Python number gets the dtype."""
-    if isinstance(operand, ir.Value | DraftOutput | NewConstant):
+    if type(operand) in (ir.Value, DraftOutput, NewConstant):
         return operand
     if isinstance(operand, Draft):
         return DraftOutput(operand, 0)
@@ -57,7 +58,7 @@ def as_source(operand: Operand, dtype: ir.DataType | None = None) -> Source:
 
 def _dtype(operand: Operand, facts: Facts) -> ir.DataType | None:
     """The type that a Python number beside this operand should have."""
-    if isinstance(operand, ir.Value):
+    if type(operand) is ir.Value:
         return facts.dtype(operand)
     draft = operand.draft if isinstance(operand, DraftOutput) else operand
     if not isinstance(draft, Draft):
@@ -79,7 +80,7 @@ def spell(draft: Draft, opset: int, facts: Facts) -> Spelled | None:
             continue
         if formal is None:
             attributes.append(ir.convenience.convert_attribute(name, value))
-        elif name in formal.inputs and not isinstance(value, ir.Attr):
+        elif name in formal.inputs and type(value) is not ir.Attr:
             given += [None] * (formal.inputs[name] + 1 - len(given))
             given[formal.inputs[name]] = value
         else:
@@ -100,8 +101,8 @@ def _fits(formal: operators.Signature, inputs: list[Source | None], facts: Facts
     if len(inputs) not in formal.input_counts:
         return False
     for source, allowed in zip(inputs, formal.input_types, strict=False):
-        dtype = facts.dtype(source) if isinstance(source, ir.Value) else None
-        if dtype is not None and f"tensor({dtype.name.lower()})" not in allowed:
+        dtype = facts.dtype(source) if type(source) is ir.Value else None
+        if dtype is not None and _TYPE_NAMES[dtype] not in allowed:
             return False
     return True
 
@@ -109,11 +110,11 @@ def _fits(formal: operators.Signature, inputs: list[Source | None], facts: Facts
 def _attribute(
     name: str, value: Any, kind: ir.AttributeType | None, facts: Facts
 ) -> ir.Attr | None:
-    if isinstance(value, ir.Value):
+    if type(value) is ir.Value:
         value = facts.array(value)
     if kind is None or value is None or isinstance(value, Draft | DraftOutput):
         return None
-    if isinstance(value, ir.Attr):
+    if type(value) is ir.Attr:
         return value
     if kind is _KINDS.TENSOR and isinstance(value, np.ndarray):
         value = as_tensor(value)

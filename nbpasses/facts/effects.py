@@ -6,12 +6,12 @@ import onnx_ir as ir
 
 from nbpasses.facts import operators
 from nbpasses.facts.facts import Facts
-from nbpasses.facts.graphs import attribute, optional, subgraphs
+from nbpasses.facts.graphs import attribute, optional
 
 
 def _anywhere(node: ir.Node, facts: Facts, test: Callable[[ir.Node, Facts], bool]) -> bool:
     """Whether the test holds of a node, or of one in its subgraphs or in the function it calls."""
-    function = facts.layout.callee(node)
+    function = None if node.version is not None else facts.layout.callee(node)
     if function is None and test(node, facts):
         return True
     if function is not None:
@@ -19,7 +19,8 @@ def _anywhere(node: ir.Node, facts: Facts, test: Callable[[ir.Node, Facts], bool
             facts.memo[function, test] = any(_anywhere(inner, facts, test) for inner in function)
         if facts.memo[function, test]:
             return True
-    return any(_anywhere(inner, facts, test) for graph in subgraphs(node) for inner in graph)
+    bodies = facts.layout.subgraphs.get(node)
+    return bodies is not None and any(_anywhere(n, facts, test) for body in bodies for n in body)
 
 
 def _is_unknown(node: ir.Node, facts: Facts) -> bool:
@@ -36,10 +37,8 @@ def _is_unrepeatable(node: ir.Node, facts: Facts) -> bool:
         training = optional(node, 2)
         return training is not None and facts.ints(training) != [0]
     if node.op_type == "BatchNormalization":
-        return (
-            len(node.outputs) > 1
-            or ("training_mode" in node.attributes
-            and attribute(node, "training_mode") != 0)
+        return len(node.outputs) > 1 or (
+            "training_mode" in node.attributes and attribute(node, "training_mode") != 0
         )
     return node.op_type in operators.RANDOM or node.op_type == "Dropout" or _is_unknown(node, facts)
 

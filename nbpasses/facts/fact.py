@@ -25,7 +25,7 @@ _LONGEST_RECIPE = 16
 class Fact:
     """What is known of a value; None is "not known". Only tensors have a dtype."""
 
-    __slots__ = ("content", "dtype", "epoch", "shape", "tensor")
+    __slots__ = ("content", "dtype", "epoch", "shape", "sketch", "tensor")
 
     def __init__(
         self,
@@ -40,6 +40,7 @@ class Fact:
         self.content = content  # an object array of Dim
         self.tensor = tensor
         self.epoch = -1  # of the knowledge that the dimensions are spelled with
+        self.sketch: Any = None  # how the record last showed it
 
 
 Inference = Callable[[ir.Node, "Facts"], Fact | list[Fact] | None]
@@ -60,11 +61,23 @@ def infers(*ops: str) -> Callable[[Inference], Inference]:
     return register
 
 
-def of_tensor(tensor: ir.TensorProtocol) -> Fact:
-    fact = Fact(tensor.dtype, tensor.shape.numpy(), tensor=tensor)
-    if fact.dtype in CONTENT_TYPES and math.prod(d or 1 for d in fact.shape or ()) <= CONTENT_SIZE:
-        fact.content = tensor.numpy().astype(np.int64).astype(object)
-    return fact
+class ConstantFact(Fact):
+    """The fact of a constant. Its bytes are read only if its content is asked for."""
+
+    __slots__ = ()
+
+    def __init__(self, tensor: ir.TensorProtocol) -> None:
+        self.dtype, self.shape, self.tensor = tensor.dtype, io.dims_of(tensor), tensor
+        self.epoch, self.sketch = -1, None
+
+    def __getattr__(self, name: str) -> np.ndarray | None:
+        if name != "content" or self.tensor is None or self.shape is None:
+            raise AttributeError(name)
+        small = (
+            self.dtype in CONTENT_TYPES and math.prod(d or 1 for d in self.shape) <= CONTENT_SIZE
+        )
+        self.content = self.tensor.numpy().astype(np.int64).astype(object) if small else None
+        return self.content
 
 
 _CONSTANT_FORMS = {
@@ -84,7 +97,7 @@ def constant_tensor(node: ir.Node) -> ir.TensorProtocol | None:
     if name == "value":
         return attr.value
     if name in _CONSTANT_FORMS:
-        return ir.Tensor(np.array(attr.value, _CONSTANT_FORMS[name]))
+        return io.stored(np.array(attr.value, _CONSTANT_FORMS[name]))
     if name in ("value_string", "value_strings"):
         return as_tensor(np.array(attr.value, object))
     return None
@@ -93,7 +106,7 @@ def constant_tensor(node: ir.Node) -> ir.TensorProtocol | None:
 def as_tensor(array: np.ndarray | np.generic) -> ir.TensorProtocol:
     if array.dtype.kind in "OSU":
         return io.deferred(lambda: np.asarray(array), ir.DataType.STRING, array.shape)
-    return ir.Tensor(np.asarray(array))
+    return io.stored(np.asarray(array))
 
 
 def size_in_bytes(tensor: ir.TensorProtocol) -> int:

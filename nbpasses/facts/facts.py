@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
@@ -12,8 +11,8 @@ import onnx_ir as ir
 
 from nbpasses.facts import dims, operators
 from nbpasses.facts.dims import Dim, Expr, Shape
-from nbpasses.facts.fact import INFERENCES, Fact, constant_tensor, of_tensor
-from nbpasses.facts.graphs import optional, producer
+from nbpasses.facts.fact import INFERENCES, ConstantFact, Fact, constant_tensor
+from nbpasses.facts.graphs import is_op, optional
 from nbpasses.facts.knowledge import Knowledge
 from nbpasses.facts.layout import Layout
 
@@ -65,17 +64,26 @@ class Facts:
 
     def tensor(self, value: ir.Value | None) -> ir.TensorProtocol | None:
         """The tensor of a constant. Asking reads none of its bytes."""
+        known = self._known.get(value) or self._constant(value)  # type: ignore[arg-type]
+        return None if known is None else known.tensor
+
+    def _constant(self, value: ir.Value | None) -> Fact | None:
+        """The fact of a constant, which holds in every round and under every supposition."""
         if value is None:
             return None
-        known = self._known.get(value)
-        if known is not None:
-            return known.tensor
-        if value.producer() is not None:
-            node = producer(value, "Constant")
-            return None if node is None else constant_tensor(node)
-        if not value.is_initializer() or value.name in self._mutable or self.is_overridable(value):
-            return None
-        return value.const_value
+        fact = self.knowledge.constants.get(value)
+        if fact is None:
+            if (node := value.producer()) is not None:
+                tensor = constant_tensor(node) if is_op(node, "Constant") else None
+            elif value.name in self._mutable or self.is_overridable(value):
+                return None
+            else:
+                tensor = value.const_value if value.is_initializer() else None
+            if tensor is None:
+                return None
+            fact = self.knowledge.constants[value] = ConstantFact(tensor)
+        self._known[value] = fact
+        return fact
 
     def is_overridable(self, value: ir.Value) -> bool:
         """Whether the value is an initializer that a caller may replace."""
@@ -127,17 +135,15 @@ class Facts:
 
     def peek(self, value: ir.Value) -> Fact | None:
         """The fact, if it is at hand without inferring any node."""
-        if value in self._known or self.tensor(value) is not None:
-            return self.of(value)
-        return None
+        return self.of(value) if value in self._known or self._constant(value) else None
 
     def _work_out(self, value: ir.Value) -> Fact:
         node, graph = value.producer(), value.graph
         if self.outer is not None and not self._is_supposed(graph):
             return self.outer.of(value)
-        if (tensor := self.tensor(value)) is not None:
-            self._known[value] = of_tensor(tensor)
-        elif node is None or graph is None:
+        if (constant := self._constant(value)) is not None:
+            return constant
+        if node is None or graph is None:
             self.set(value, INFERENCES[GRAPH_INPUT](value, self))  # type: ignore[arg-type]
         else:
             # Inferring in order keeps the recursion flat, however long the chain.
@@ -172,17 +178,19 @@ class Facts:
 
     def set(self, value: ir.Value, fact: Fact) -> None:
         """Record a fact, giving a fresh unknown to whatever it leaves open."""
-        symbol = functools.partial(self._symbol, value)
-        if fact.dtype is None and isinstance(value.type, ir.TensorType) and value.dtype:
+        symbol = self._symbol
+        if fact.dtype is None and type(value.type) is ir.TensorType and value.dtype:
             fact.dtype = value.dtype
         shape = fact.shape
-        if shape is not None:
+        if shape is not None and fact.tensor is None:
             if None in shape:
-                fact.shape = tuple(symbol(i) if dim is None else dim for i, dim in enumerate(shape))
+                fact.shape = tuple(
+                    symbol(value, i) if dim is None else dim for i, dim in enumerate(shape)
+                )
             elif fact.content is None and fact.dtype is ir.DataType.INT64 and len(shape) <= 1:
                 count = shape[0] if shape else 1
                 if type(count) is int and 0 <= count <= _WILD_SIZE:
-                    items = [symbol(~index, wild=True) for index in range(count)]
+                    items = [symbol(value, ~index, wild=True) for index in range(count)]
                     fact.content = np.array(items, object).reshape(shape)
         self._known[value] = fact
 
@@ -192,7 +200,7 @@ class Facts:
 
     def _respell(self, fact: Fact) -> None:
         resolve, fact.epoch = self.knowledge.resolve, self.knowledge.epoch
-        if fact.tensor is not None:
+        if fact.tensor is not None or not fact.epoch:
             return
         if fact.shape is not None and Expr in map(type, fact.shape):
             fact.shape = tuple(map(resolve, fact.shape))

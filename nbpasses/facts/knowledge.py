@@ -7,6 +7,7 @@ something. It teaches only about the unknowns of its own graph: a branch may nev
 import itertools
 import math
 from collections.abc import Hashable
+from typing import Any
 
 from nbpasses.facts import dims
 from nbpasses.facts.dims import Atom, Dim, Expr
@@ -18,6 +19,7 @@ class Knowledge:
     def __init__(self) -> None:
         self.counter = itertools.count()
         self.derived: dict[Hashable, Atom] = {}
+        self.constants: dict[Any, Any] = {}  # the fact of each constant value
         self.epoch = 0  # grows with each thing learned
         self._symbols: dict[Hashable, Expr] = {}
         self._resolved: dict[Dim, Dim] = {}

@@ -20,6 +20,7 @@ class Layout:
         self.model = model
         self.nodes: list[ir.Node] = []  # each before the nodes of its subgraphs
         self.graphs: list[ir.Graph] = []
+        self.subgraphs: dict[ir.Node, list[ir.Graph]] = {}  # of the nodes that have any
         self.owner: dict[ir.Graph, ir.Node] = {}
         self.function_of: dict[ir.Graph, ir.Function] = {}  # of a body and the graphs inside it
         self.opsets: dict[ir.Graph, dict[str, int]] = {}
@@ -45,8 +46,7 @@ class Layout:
             elif node.version is None and not node.domain and not operators.defect(node, opset):
                 if function is None or not operators.takes_caller_attributes(node):
                     node.version = opset
-            for subgraph in subgraphs(node):
-                self.owner[subgraph] = node
+            for subgraph in self._adopt(node):
                 self._enter(subgraph, opsets, function)
 
     def callee(self, node: ir.Node) -> ir.Function | None:
@@ -70,8 +70,13 @@ class Layout:
         self.position[node] = (*self.position[before][:-1], self._inserted, math.inf)
         if (callee := self.callee(node)) is not None:
             self._calls[callee][node] = None
-        for subgraph in subgraphs(node):
-            self.owner[subgraph] = node
+        self._adopt(node)
+
+    def _adopt(self, node: ir.Node) -> list[ir.Graph]:
+        if found := subgraphs(node):
+            self.subgraphs[node] = found
+            self.owner.update(dict.fromkeys(found, node))
+        return found
 
     def place_after(self, nodes: list[ir.Node], earlier: ir.Node) -> None:
         """Note that these nodes have moved to stand right after another."""

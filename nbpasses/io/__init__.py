@@ -2,6 +2,24 @@
 
 from nbpasses.io.loading import load
 from nbpasses.io.snapshot import Snapshot
-from nbpasses.io.tensors import deferred, fingerprint, is_deferred, reshaped, same_bytes
+from nbpasses.io.tensors import (
+    deferred,
+    dims_of,
+    fingerprint,
+    is_deferred,
+    reshaped,
+    same_bytes,
+    stored,
+)
 
-__all__ = ["Snapshot", "deferred", "fingerprint", "is_deferred", "load", "reshaped", "same_bytes"]
+__all__ = [
+    "Snapshot",
+    "deferred",
+    "dims_of",
+    "fingerprint",
+    "is_deferred",
+    "load",
+    "reshaped",
+    "same_bytes",
+    "stored",
+]

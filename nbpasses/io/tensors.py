@@ -22,6 +22,7 @@ BITS = {int(dtype): dtype.bitwidth for dtype in DTYPES.values() if dtype != STRI
 DATA_FIELDS = [field.name for field in onnx.TensorProto.DESCRIPTOR.fields if "_data" in field.name]
 PACKED_FLOATS = ("float_data", "double_data")
 _NUMPY = {dtype: DTYPES[dtype].numpy() for dtype, bits in BITS.items() if bits >= 8}
+_OF_NUMPY = {kind.newbyteorder("<"): DTYPES[dtype] for dtype, kind in _NUMPY.items()}
 
 
 def byte_size(dtype: int, dims: Sequence[int]) -> int:
@@ -35,9 +36,12 @@ class Inline(Blob):
     def __init__(self, proto: onnx.TensorProto, nbytes: int) -> None:
         self.nbytes = nbytes
         self.proto = proto
+        self._data: bytes | None = None
 
     def read(self) -> Bytes:
-        return self.proto.raw_data or ir.serde.TensorProtoTensor(self.proto).tobytes()
+        if self._data is None:
+            self._data = self.proto.raw_data or ir.serde.TensorProtoTensor(self.proto).tobytes()
+        return self._data
 
 
 class Computed(Blob):
@@ -76,12 +80,13 @@ class Tensor(ir.LazyTensor):
     def __init__(self, blob: Blob, dtype: ir.DataType, dims: Sequence[int]) -> None:
         self.blob = blob
         self.dims = tuple(dims)
+        self._size = math.prod(self.dims)
         self._small: np.ndarray | None = None
         super().__init__(_not_called, dtype, _frozen_shape(self.dims))
 
     @property
     def size(self) -> int:
-        return math.prod(self.dims)
+        return self._size
 
     @property
     def nbytes(self) -> int:
@@ -210,6 +215,14 @@ def deferred(
     return Tensor(Computed(compute, dtype, dims), dtype, dims)
 
 
+def stored(array: np.ndarray) -> ir.TensorProtocol:
+    """A tensor with a copy of a numeric array's bytes."""
+    dtype = _OF_NUMPY.get(array.dtype)
+    if dtype is None:  # it packs its elements, or is not in our byte order
+        return ir.Tensor(array)
+    return Tensor(Memory(array.tobytes()), dtype, array.shape)
+
+
 def is_deferred(tensor: ir.TensorProtocol) -> bool:
     """Whether reading the tensor runs a computation."""
     return type(tensor) is Tensor and type(tensor.blob) is Computed
@@ -234,10 +247,9 @@ def same_bytes(a: ir.TensorProtocol, b: ir.TensorProtocol) -> bool:
     if a.dtype == STRING:
         return string_items(a) == string_items(b)
     first, second = blob_of(a), blob_of(b)
-    if first is second:
-        return True
-    stored = not is_deferred(a) and not is_deferred(b)
-    if stored and first.nbytes >= LARGE and first.sample() != second.sample():
+    if first is second or first.nbytes < LARGE:
+        return first is second or bytes(first.read()) == bytes(second.read())
+    if not is_deferred(a) and not is_deferred(b) and first.sample() != second.sample():
         return False
     pairs = zip(first.chunks(), second.chunks(), strict=True)
     return all(bytes(x) == bytes(y) for x, y in pairs)

@@ -12,7 +12,7 @@ from nbpasses.engine.proposal import Keep, Outcome, Replace
 from nbpasses.engine.record import EXACT
 from nbpasses.engine.rule import ANY, CONSTANT, Family
 from nbpasses.facts import effects
-from nbpasses.facts.graphs import is_used, node_name
+from nbpasses.facts.graphs import is_used, node_name, uses
 
 family = Family("eliminate_duplicates", "Store each constant, and compute each value, once.")
 
@@ -60,7 +60,7 @@ def _lookalikes(graph: ir.Graph, facts: Context) -> dict[ir.Value, list[ir.Value
         for value in (*graph.initializers.values(), *made):
             tensor = facts.tensor(value)
             if tensor is not None and not io.is_deferred(tensor):
-                by_form[tensor.dtype, tensor.shape.numpy()].append((value, tensor))
+                by_form[tensor.dtype, io.dims_of(tensor)].append((value, tensor))
         groups = defaultdict(list)
         for pairs in by_form.values():
             for value, tensor in pairs if len(pairs) > 1 else ():
@@ -83,9 +83,16 @@ def merge_common_subexpression(node: ir.Node, facts: Context) -> Outcome:
     """A node that repeats an earlier one, on the same inputs, can read that one's result."""
     if node.op_type == "Identity" and not node.domain:
         return None
-    key = node_key(node, facts, {})
     # The latest twin in each enclosing scope is enough: an earlier one would have absorbed it.
     table, graph = facts.memo.setdefault("expressions", {}), node.graph
+    for value in node.inputs:
+        if value is not None and len(uses(value)) == 1 and facts.tensor(value) is None:
+            table[value] = node  # it has no twin, and needs no key unless that value gains readers
+            return None
+    for value in node.inputs:
+        if (earlier := table.pop(value, None)) is not None and earlier.graph is not None:
+            table.setdefault((earlier.graph, node_key(earlier, facts, {})), earlier)
+    key = node_key(node, facts, {})
     while graph is not None:
         twin = table.get((graph, key))
         if twin is not None and twin is not node and _can_stand_in(twin, node, key, facts):
@@ -140,7 +147,7 @@ def _tensor_key(tensor: ir.TensorProtocol, identity: Hashable, facts: Context) -
     if identity not in known:
         whole = tensor.dtype != ir.DataType.STRING and tensor.size <= _SMALL
         known[identity] = (
-            (tensor.dtype, tensor.shape.numpy(), tensor.tobytes()) if whole else identity
+            (tensor.dtype, io.dims_of(tensor), tensor.tobytes()) if whole else identity
         )
     return known[identity]
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Draft, Keep, Outcome, Replace, op
 from nbpasses.engine.record import EXACT
-from nbpasses.engine.rule import Family
+from nbpasses.engine.rule import SMALL_INTEGERS, Family
 from nbpasses.facts import dims, operators, parameters
 from nbpasses.facts.dims import Dim, Shape
 from nbpasses.facts.graphs import attribute, operands, producer, sole_reader
@@ -30,6 +30,7 @@ ON_SHAPES = (
 
 @family.rule(
     *ON_SHAPES,
+    after=(SMALL_INTEGERS,),
     safety=EXACT,
     backward=True,
     example="""g (float[N,3] x) => (float[N,3] y) <int64 last = {-1}> {
@@ -163,6 +164,7 @@ def _from_the_end(bound: Dim, size: Dim) -> int | None:
 
 @family.rule(
     *ON_SHAPES,
+    after=(SMALL_INTEGERS,),
     safety=EXACT,
     backward=True,
     example="""g (float[N,3] x) => (float[N,3] y, int64[2] shape) {
@@ -186,6 +188,7 @@ def reuse_equal_shape(node: ir.Node, facts: Context) -> Outcome:
 
 @family.rule(
     *("Cast", "Concat", "Gather", "Reshape", "Slice", "Unsqueeze", "Where"),
+    after=(SMALL_INTEGERS,),
     safety=EXACT,
     speculative=True,
     example="""g (float[N,L] x) => (float[N,L] y) <int64 zero = {0}, int64 one = {1}> {

@@ -12,10 +12,10 @@ from nbpasses.facts.dims import Dim, Shape
 from nbpasses.facts.fact import (
     CONTENT_SIZE,
     CONTENT_TYPES,
+    ConstantFact,
     Fact,
     constant_tensor,
     infers,
-    of_tensor,
 )
 from nbpasses.facts.facts import Facts
 from nbpasses.facts.graphs import attribute
@@ -60,7 +60,7 @@ def _sizes(node: ir.Node, facts: Facts, index: int) -> Sequence[Any] | None:
 @infers("Constant")
 def constant(node: ir.Node, facts: Facts) -> Fact:
     tensor = constant_tensor(node)
-    return Fact() if tensor is None else of_tensor(tensor)
+    return Fact() if tensor is None else ConstantFact(tensor)
 
 
 @infers("Shape")

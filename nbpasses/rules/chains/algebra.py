@@ -57,6 +57,7 @@ def drop_idempotent(node: ir.Node, facts: Context) -> Outcome:
 
 @family.rule(
     "Mul",
+    after=("Cast",),
     safety=EXACT,
     example="""g (float[3] x, bool[3] valid) => (float[3] y)
         { mask = Cast<to = 1>(valid)  t = Mul(x, mask)  y = Mul(t, mask) }""",

@@ -143,6 +143,7 @@ def merge_expands(node: ir.Node, facts: Context) -> Outcome:
 
 @family.rule(
     "Reshape",
+    after=("Expand", "Tile"),
     safety=EXACT,
     example="""g (float[N,2,4] x) => (float[N,6,4] y)
         <int64[1] axes = {2}, int64[3] copies = {1, 3, 1}, int64[3] merged = {0, 6, 4}> {
@@ -191,6 +192,7 @@ _ON_FILLS = {
 @family.rule(
     *_ON_FILLS,
     "Cast",
+    after=("ConstantOfShape",),
     safety=EXACT,
     example="""g (int64[2] shape) => (int32[N,M] y)
         { t = ConstantOfShape(shape)  y = Cast<to = 6>(t) }""",

@@ -81,6 +81,7 @@ def _shifted(source: ir.Value, negated: bool, total: Any) -> Draft:
 
 @family.rule(
     *_ARITHMETIC,
+    after=_ARITHMETIC,
     safety=EXACT,
     example="""g (int64[N] x) => (int64[N] y) <int64 two = {2}, int64 five = {5}>
         { t = Add(x, five)  y = Sub(t, two) }""",
@@ -163,6 +164,7 @@ def _is_stepped(value: ir.Value, facts: Context) -> bool:
 
 @family.rule(
     *_ARITHMETIC,
+    after=_ARITHMETIC,
     safety=ROUNDING,
     example="""g (float[3] x) => (float[3] y) <float two = {2.0}, float five = {5.0}>
         { t = Mul(x, five)  y = Div(t, two) }""",

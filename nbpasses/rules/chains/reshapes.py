@@ -77,6 +77,7 @@ def _widens_attention_mask(inner: ir.Node, node: ir.Node) -> bool:
 
 @family.rule(
     *RESHAPING,
+    after=RESHAPING,
     safety=EXACT,
     example="""g (float[N,2,3] x) => (float[N,1,6] y) <int64[1] axes = {1}>
         { t = Flatten(x)  y = Unsqueeze(t, axes) }""",
@@ -147,6 +148,7 @@ def merge_reshape_into_reduction(node: ir.Node, facts: Context) -> Outcome:
 
 @family.rule(
     *sorted(operators.RESHAPES),
+    after=("Gather",),
     safety=EXACT,
     example="""g (float[N,3] x) => (float[N,1] y) <int64 last = {2}, int64[1] axes = {1}>
         { t = Gather<axis = 1>(x, last)  y = Unsqueeze(t, axes) }""",

@@ -149,6 +149,7 @@ def _lone_index(node: ir.Node, facts: Context) -> tuple[int, int] | None:
     "Squeeze",
     "Reshape",
     "Flatten",
+    after=("Slice",),
     safety=EXACT,
     example="""g (float[N,3] x) => (float[N] y) <int64[1] one = {1}, int64[1] two = {2}>
         { t = Slice(x, one, two, one)  y = Squeeze(t, one) }""",

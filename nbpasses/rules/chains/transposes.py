@@ -95,6 +95,7 @@ def _rearranged(chain: list[ir.Node], facts: Context) -> tuple[Any, int] | None:
 
 @family.rule(
     *_MOVES,
+    after=_MOVES,
     safety=EXACT,
     example="""g (float[2,3,4,5] x) => (float[2,3,5,4] y)
         <int64[3] stack = {6, 4, 5}, int64[4] heads = {2, 3, 5, 4}> {

@@ -8,7 +8,7 @@ from nbpasses.engine.proposal import Keep, Outcome, Replace
 from nbpasses.engine.record import EXACT, ROUNDING
 from nbpasses.engine.rule import Family
 from nbpasses.facts import Facts, dims, effects, operators
-from nbpasses.facts.fact import as_tensor, of_tensor, reshaped
+from nbpasses.facts.fact import ConstantFact, as_tensor, reshaped
 from nbpasses.facts.graphs import attribute, captured, operands, subgraphs
 from nbpasses.facts.slots import carried_count, fits_its_bodies
 from nbpasses.rules.control_flow.bodies import if_read
@@ -81,7 +81,7 @@ def _run(
             raise _GiveUp(None)
         now = facts.suppose(body, {})
         for value, tensor in zip(body.inputs, (*map(as_tensor, first), *carried), strict=True):
-            now.set(value, of_tensor(tensor))
+            now.set(value, ConstantFact(tensor))
         for inner in body:
             rounded |= not _compute(inner, now)
         go, *results = (_known(value, now) for value in body.outputs)
@@ -135,5 +135,5 @@ def _compute(node: ir.Node, now: Facts) -> bool:
         if tensor is not None:
             # A recipe would compute all the earlier trips again.
             stored = as_tensor(tensor.numpy()) if tensor.size <= _LARGEST else tensor
-            now.set(value, of_tensor(stored))
+            now.set(value, ConstantFact(stored))
     return exact

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Keep, Outcome, Replace
 from nbpasses.engine.record import EXACT, ROUNDING
-from nbpasses.engine.rule import ANY, Family
+from nbpasses.engine.rule import ALL_STORED, ANY, Family
 from nbpasses.facts import Facts, dims, effects, operators
 from nbpasses.facts.fact import as_tensor, computed, reshaped, size_in_bytes
 from nbpasses.facts.graphs import operands, subgraphs
@@ -22,6 +22,7 @@ _VIEWS = ("Flatten", "Squeeze", "Unsqueeze")
 
 @family.rule(
     ANY,
+    after=(ALL_STORED,),
     safety=EXACT,
     example="""g (float[2] x) => (float[2] y) <float[2] a = {1, 2}, float[2] b = {3, 4}> {
         total = Add(a, b)
@@ -32,9 +33,6 @@ _VIEWS = ("Flatten", "Squeeze", "Unsqueeze")
 )
 def fold_exactly(node: ir.Node, facts: Context) -> Outcome:
     """Moving constants about, and integer or correctly rounded arithmetic, can be done now."""
-    for value in node.inputs:
-        if value is not None and facts.tensor(value) is None and not value.is_initializer():
-            return None
     if node.version is None or node.op_type in ("Identity", "Reshape") or subgraphs(node):
         return None  # those have rules of their own
     if not effects.is_repeatable(node, facts):
@@ -55,6 +53,7 @@ def fold_exactly(node: ir.Node, facts: Context) -> Outcome:
 
 @family.rule(
     ANY,
+    after=(ALL_STORED,),
     safety=ROUNDING,
     example="""g (float[2] x) => (float[2] y) <float[2] logs = {1, 2}> {
         scale = Exp(logs)

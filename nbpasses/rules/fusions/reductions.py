@@ -42,6 +42,7 @@ def _along(kind: str, x: ir.Value, axes: list[int], root: ir.Node, facts: Facts)
 
 @family.rule(
     "Div",
+    after=("Exp",),
     safety=ROUNDING,
     example="""g (float[2, 3] x) => (float[2, 3] y) <int64[1] last = {1}> {
             top = ReduceMax(x, last)  shifted = Sub(x, top)  e = Exp(shifted)

@@ -71,6 +71,7 @@ def _weight_obstacle(conv: ir.Node, other: ir.Node, facts: Context) -> Keep | No
 
 @family.rule(
     *AFFINE,
+    after=_CONVS,
     safety=ROUNDING,
     example="""g (float[1,1,4] x) => (float[1,2,3] y)
         <float[2,1,2] w = {1, -2, 0.5, 3}, float[2] gain = {1.5, -0.5}, float[2] bias = {0.1, 0.2},
@@ -84,8 +85,6 @@ def _weight_obstacle(conv: ir.Node, other: ir.Node, facts: Context) -> Keep | No
 )
 def fuse_into_conv_output(node: ir.Node, facts: Context) -> Outcome:
     """A BatchNormalization, scale or shift after a convolution goes into its weights."""
-    if not (producer(node.inputs[0], *_CONVS) or producer(node.inputs[1], *_CONVS)):
-        return None
     conv = producer(data_input(node, facts), *_CONVS)
     if conv is None:
         return None
@@ -106,6 +105,7 @@ def fuse_into_conv_output(node: ir.Node, facts: Context) -> Outcome:
 
 @family.rule(
     *_CONVS,
+    after=AFFINE,
     safety=ROUNDING,
     example="""g (float[1,2,4] x) => (float[1,1,3] y)
         <float[2,1] gain = {1.5, -0.5}, float[1,2,2] w = {1, -2, 0.5, 3}> {

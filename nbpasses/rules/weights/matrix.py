@@ -26,6 +26,7 @@ from nbpasses.rules.weights.affine import (
 )
 
 _PRODUCTS = ("Gemm", "MatMul")
+_LINEAR = ("Add", "MatMul", "Transpose", *sorted(operators.RESHAPES))
 _LONGEST_PATH = 6
 
 
@@ -47,6 +48,7 @@ def _weight(product: ir.Node, facts: Context) -> ir.TensorProtocol | None:
 
 @family.rule(
     "Add",
+    after=_PRODUCTS,
     safety=ROUNDING,
     example="""g (float[N,2] x) => (float[N,2] y)
         <float[2,2] w = {1, -2, 0.5, 3}, float[2] bias = {0.3, -0.6}> {
@@ -101,6 +103,7 @@ def fuse_transpose_into_gemm(node: ir.Node, facts: Context) -> Outcome:
 
 @family.rule(
     *AFFINE,
+    after=(*_PRODUCTS, "Add"),
     safety=ROUNDING,
     example="""g (float[N,5,2] x) => (float[N,5,2] y)
         <float[2,2] w = {1, -2, 0.5, 3}, float[2] bias = {0.3, -0.6}, float[2] gain = {2, 0.1}> {
@@ -181,6 +184,7 @@ def fuse_into_matrix_input(product: ir.Node, facts: Context) -> Outcome:
 @family.rule(
     "Mul",
     "Div",
+    after=_LINEAR,
     safety=ROUNDING,
     example="""g (float[N,4,2] x) => (float[N,2,4] y)
         <float[2,2] w = {1, -2, 0.5, 3}, float eight = {8}> {
@@ -218,7 +222,7 @@ def _path_to_weights(node: ir.Node, value: ir.Value, facts: Context) -> list[ir.
     """The nodes from a scale back to a MatMul with weights, each linear and read once."""
     path: list[ir.Node] = []
     while len(path) < _LONGEST_PATH and sole_reader(value):
-        step = producer(value, "Add", "MatMul", "Transpose", *operators.RESHAPES)
+        step = producer(value, *_LINEAR)
         if step is None:
             break
         path.append(step)
@@ -236,6 +240,7 @@ def _path_to_weights(node: ir.Node, value: ir.Value, facts: Context) -> list[ir.
 @family.rule(
     "Mul",
     "Div",
+    after=_PRODUCTS,
     safety=ROUNDING,
     since=11,
     example="""g (float[2,3] a, float[3,4] b) => (float[2,4] y) <float eight = {8}> {
@@ -244,8 +249,6 @@ def _path_to_weights(node: ir.Node, value: ir.Value, facts: Context) -> list[ir.
 )
 def fuse_scale_into_gemm(node: ir.Node, facts: Context) -> Outcome:
     """Gemm can scale a product of two matrices by itself."""
-    if not (producer(node.inputs[0], *_PRODUCTS) or producer(node.inputs[1], *_PRODUCTS)):
-        return None
     product = producer(data_input(node, facts), *_PRODUCTS)
     if product is None or facts.dtype(node.outputs[0]) is not ir.DataType.FLOAT:
         return None  # alpha is a float32
@@ -264,6 +267,7 @@ def fuse_scale_into_gemm(node: ir.Node, facts: Context) -> Outcome:
 
 @family.rule(
     "Reshape",
+    after=_PRODUCTS,
     safety=ROUNDING,
     backward=True,
     example="""g (float[2,3,2] x) => (float[2,3,2] y)
