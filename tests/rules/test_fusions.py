@@ -126,7 +126,7 @@ def test_a_normalization_is_fused_with_its_epsilon(expected, body):
 def test_a_computed_style_goes_into_an_instance_normalization():
     style = "u = Unsqueeze(style, last) g, beta = Split<axis = 1, num_outputs = 2>(u) "
     body = style + LAST + "gamma = Add(g, one) n = Div(d, s) a = Mul(gamma, n) y = Add(a, beta)"
-    result = optimized(model(body, "N, 3, L", inputs=", float[1, 6] style"), dims={"L": (0, 5)})
+    result = optimized(model(body, "N, 3, 5", inputs=", float[1, 6] style"), dims={"N": (0, 2)})
     assert ops(result.model) == ["Reshape", "Split", "Add", "InstanceNormalization"]
 
 

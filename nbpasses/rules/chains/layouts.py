@@ -49,7 +49,8 @@ class _Transposed(Region):
 
     def _can_move(self, value: ir.Value) -> bool:
         if (tensor := self.facts.tensor(value)) is not None:
-            return tensor.dtype in PLAIN and tensor.size <= MOST_ELEMENTS
+            fits = tensor.shape.rank() <= len(self.perm)
+            return fits and tensor.dtype in PLAIN and tensor.size <= MOST_ELEMENTS
         return self.facts.dtype(value) in PLAIN and self.facts.rank(value) in (0, len(self.perm))
 
     def parameters(self, node: ir.Node) -> dict[str, Any] | None:

@@ -146,7 +146,7 @@ def concat_without_sequence(node: ir.Node, facts: Context) -> Outcome:
         undoes = _drops_axis(split) is stacks and abs(gap) in (0, rank)
         return Replace(split.inputs[0]) if undoes else None
     values = _all_values(operand(node), facts)
-    if not values:
+    if not values or len({facts.rank(value) for value in values} - {None}) > 1:
         return None
     if not stacks:
         return Replace(op.Concat(*values, axis=axis) if values[1:] else values[0])

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Draft, Keep, Outcome, Replace, op
 from nbpasses.engine.record import ROUNDING
-from nbpasses.facts import Facts, operators
+from nbpasses.facts import Facts, dims, operators
 from nbpasses.facts.graphs import (
     is_op,
     operand,
@@ -227,7 +227,13 @@ def _example(shape: str, parameter: str, centre: str) -> str:
 _CENTRED = "mean = ReduceMean(x, last)  d = Sub(x, mean)"
 
 
-@family.rule("Sqrt", "Pow", safety=ROUNDING, example=_example("2, 3, L", "3, 1", _CENTRED))
+@family.rule(
+    "Sqrt",
+    "Pow",
+    safety=ROUNDING,
+    example=_example("N, 3, 4", "3, 1", _CENTRED),
+    near_miss=_example("2, 3, L", "3, 1", _CENTRED),
+)
 def fuse_instance_norm(node: ir.Node, facts: Context) -> Outcome:
     """Giving each channel a mean of 0 and a variance of 1 is an InstanceNormalization."""
     bare = _read(node, facts)
@@ -242,6 +248,8 @@ def fuse_instance_norm(node: ir.Node, facts: Context) -> Outcome:
             can_be_layer and norm.scale is None and len(bare.axes) == 1
         ):
             return None  # it is a layer normalization, which back ends look for as it stands
+    if not all(dims.at_most(1, size) for size in (facts.shape(norm.x) or ())[2:]):
+        return Keep("may-be-empty", "onnxruntime's InstanceNormalization crashes on an empty axis")
     scale, bias = split_flat(norm.scale, norm.bias, facts) or (
         parameter(value, fill, norm.x, [1], facts)
         for value, fill in ((norm.scale, 1), (norm.bias, 0))
