@@ -72,7 +72,8 @@ def fuse_log_softmax(node: ir.Node, facts: Context) -> Outcome:
     """The logarithm of a Softmax, or x - log(sum(exp(x))), is a LogSoftmax."""
     x = operand(node)
     if node.op_type == "Log":
-        if (softmax := producer(x, "Softmax")) is None:
+        # On doubles, onnxruntime's LogSoftmax turns NaN into numbers.
+        if (softmax := producer(x, "Softmax")) is None or facts.dtype(x) is ir.DataType.DOUBLE:
             return None
         result = op.LogSoftmax(operand(softmax), axis=attribute(softmax, "axis"))
         return Replace(result, absorbs=[softmax])

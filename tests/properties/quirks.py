@@ -1,0 +1,67 @@
+"""Feeds on which onnxruntime itself departs from the standard, so that it cannot be the judge."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+from support.judge import ops
+
+from properties import runtime
+from properties.splicing import INVALID
+from properties.walking import copy_of, graphs_of, nodes_of
+
+_NORMS = {"InstanceNormalization", "LayerNormalization", "RMSNormalization"}
+_SOFTMAXES = {"Attention", "LogSoftmax", "Softmax"}
+
+
+def explain(original, result, feed, rounds):
+    stored = [tensor for graph in graphs_of(original) for tensor in graph.initializer]
+    stored += [a.t for node in nodes_of(original) for a in node.attribute if a.HasField("t")]
+    arrays = [*feed.values(), *map(onnx.numpy_helper.to_array, stored)]
+    floats = [array for array in arrays if array.dtype.kind == "f"]
+    before, after = Counter(ops(original)), Counter(ops(result))
+    return (
+        (rounds and any(map(_is_about_to_overflow, floats)))
+        or any(_overflows_in_a_kernel(array, (after - before).keys()) for array in floats)
+        or any(_is_summed_as_doubles(array, before - after) for array in feed.values())
+        or _breaks_the_standard(original, feed)
+    )
+
+
+def _is_about_to_overflow(array):
+    """So near the greatest float, any other order of a sum or a product may overflow."""
+    return (np.isfinite(array) & (np.abs(array) > np.finfo(array.dtype).max / 100)).any()
+
+
+def _overflows_in_a_kernel(array, gained):
+    """The standard defines these operators by the very formulas that they replace. onnxruntime
+    works in another order, and gives NaN for numbers whose squares overflow."""
+    limit = np.sqrt(np.finfo(array.dtype).max)
+    return (gained & _NORMS and (np.abs(array) > limit).any()) or (
+        gained & _SOFTMAXES and (array > limit).any()
+    )
+
+
+def _is_summed_as_doubles(array, lost):
+    """onnxruntime's reductions of integers round and saturate, where its Add and Mul wrap."""
+    large = array.dtype.kind in "iu" and (np.abs(array) > np.iinfo(array.dtype).max // 200).any()
+    return large and not lost.keys().isdisjoint(("ReduceSum", "ReduceProd", "ReduceL1"))
+
+
+def _breaks_the_standard(model, feed):
+    """onnxruntime's Concat takes empty inputs of any shape, which onnx refuses."""
+    model = copy_of(runtime.standard(model))
+    for graph in graphs_of(model):
+        del graph.value_info[:]
+        for output in graph.output:
+            output.type.tensor_type.ClearField("shape")
+    stored = {tensor.name: copy_of(tensor) for tensor in model.graph.initializer}
+    stored |= {name: onnx.numpy_helper.from_array(array, name) for name, array in feed.items()}
+    del model.graph.input[:], model.graph.initializer[:]
+    model.graph.initializer.extend(stored.values())
+    model.ir_version = max(model.ir_version, 4)
+    try:
+        onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True)
+    except INVALID as error:
+        return "op_type:Concat" in str(error)
+    return False

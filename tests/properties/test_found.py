@@ -1,0 +1,77 @@
+"""The faults that random graphs have found, each cut down to a few nodes."""
+
+import pytest
+from support import feeds_for, parse
+
+from properties.promises import Original, Trial, check
+
+OLD = '<ir_version: 3, opset_import: ["": 7]>'
+NORM = """m = ReduceMean(t, last)  d = Sub(t, m)  q = Mul(d, d)  v = ReduceMean(q, last)
+    p = Add(v, epsilon)  s = Sqrt(p)  y = Div(d, s)"""
+
+FOUND = {
+    "a Constant holds no integers before opset 9": OLD
+    + "g (float[4,3] x) => (int64[2] y) { y = Shape(x) }",
+    "a loop that goes whole gives its own input": """
+        g (bool go, float[2] x) => (float[2] y) <int64 n = {3}> {
+            y = Loop(n, go, x) <body = b (int64 i, bool c, float[2] v) => (bool c, float[2] v) {}>
+        }""",
+    "an initializer loses its reader, and then its body": """
+        g (bool go, float[2] x) => (float[2] y) <int64 n = {3}> {
+            t = Loop(n, go, x) <body = b (int64 i, bool c, float[2] v) => (bool c, float[2] w)
+                <float k = {2}> { w = Mul(v, k) }>
+            u = Sin(t)
+            y = Cos(x)
+        }""",
+    "a body decides a size, and a rule rounds": """
+        g (bool c, float[2] x) => (float[?] y) <float k = {3}> {
+            size = If(c) <then_branch = a () => (int64[1] p) { p = Constant<value_ints = [1]>() },
+                else_branch = b () => (int64[1] q) { q = Constant<value_ints = [2]>() }>
+            t = Mul(x, k)
+            u = Mul(t, k)
+            y = Tile(u, size)
+        }""",
+    "a Pad fills an empty axis for a pool": """
+        g (float[1,1,N] x) => (float[1,1,M] y) <int64[6] pads = {0, 0, 1, 0, 0, 1}> {
+            t = Pad(x, pads)
+            y = AveragePool<kernel_shape = [2]>(t)
+        }""",
+    "the scales of a Resize are a matrix": """
+        g (float[1,1,2,2] x) => (float[1,1,4,4] y) <float[1,4] scales = {1, 1, 2, 2}> {
+            y = Resize(x, "", scales)
+        }""",
+    "a sequence joins an empty tensor of another rank": """
+        g (float[2] a, float[4,2,0] b) => (float[M] y) {
+            s = SequenceConstruct(a, b)
+            y = ConcatFromSequence<axis = 0>(s)
+        }""",
+    "an instance norm of an empty axis": f"""
+        g (float[3,2,N] x) => (float[3,2,N] y) <int64[1] last = {{-1}}, float epsilon = {{1e-5}}>
+        {{ t = Sin(x)  {NORM} }}""",
+    "a constant of a higher rank is reduced before a Transpose": """
+        g () => (int32[1,2] y) <int32[2,1,2] k = {2, 6, 4, 8}, int64[1] last = {-1}> {
+            t = ReduceMean<keepdims = 0>(k, last)
+            y = Transpose(t)
+        }""",
+    "the logarithm of a Softmax of doubles with a NaN": """
+        g (double[2,3] x) => (double[2,3] y) { r = Sqrt(x)  t = Softmax(r)  y = Log(t) }""",
+}  # fmt: skip
+
+WITH_OPTIONS = {
+    "the input of a dead body is protected": ({"protect": ["v"]}, """
+        g (bool go, float[2] x) => (float[2] y) <int64 n = {3}> {
+            t = Loop(n, go, x) <body = b (int64 i, bool c, float[2] v) => (bool c, float[2] w)
+                { w = Sin(v) }>
+            y = Cos(x)
+        }"""),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", [*FOUND, *WITH_OPTIONS])
+def test_a_fault_that_was_found_is_gone(name):
+    options, text = WITH_OPTIONS.get(name) or ({}, FOUND[name])
+    model = parse(text)
+    sizes = {"N": (0, 1, 3)}
+    original = Original(model, list(feeds_for(model, sizes)))
+    assert original.runs
+    check(original, Trial(options))
