@@ -101,6 +101,21 @@ def test_opt_ins_verify(options):
     assert nbp.optimize(model(body, signature, k=2.0), **options).verify().ok
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = Softmax(x) y = Log(s)",
+        "e = Exp(x) a = Add(e, one) l = Log(a) g = Less(x, far) w = Where(g, l, x) y = Div(w, l)",
+        "s = Softmax(x) a = Min(s, far) y = Max(a, zero)",
+        "a = Mul(x, far) b = Mul(a, far) p = Pad(b, pads) y = Slice(p, second, end)",
+    ],
+)
+def test_underflow_overflow_and_renaming_raise_no_alarm(body):
+    constants = {"one": 1.0, "far": 20.1, "zero": -0.0, "pads": [1, 0, 0, 0], "second": [1]}
+    result = nbp.optimize(model(body, end=[2**40], **constants)).verify()
+    assert result.ok, result
+
+
 def test_a_fusion_in_a_newer_opset_verifies():
     assert nbp.optimize(layer_norm(1e-12), opset=23).verify().ok
 

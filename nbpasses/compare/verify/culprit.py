@@ -10,7 +10,7 @@ from nbpasses.engine.record import EXACT, Change
 def _written(change: Change) -> set[str]:
     """The values that a change made, replaced, or gave other inputs."""
     patch = change.patch
-    nodes = (*patch.removed, *patch.added, *(after for _, after in patch.changed))
+    nodes = (*patch.removed, *patch.added, *(node for pair in patch.changed for node in pair))
     constants = (*patch.removed_constants, *patch.added_constants)
     values = (*(v for node in nodes for v in node.outputs), *(r.old for r in patch.rewired))
     return {value.name for value in (*values, *constants)}
@@ -23,9 +23,11 @@ def rounded_values(changes: Sequence[Change]) -> set[str] | None:
         written = _written(change)
         if change.safety != EXACT and (not written or "::" in change.scope):
             return None  # a step on the whole model, or in a function that any call may reach
-        read = {v.name for node in change.patch.removed for v in node.inputs if v and v.tensor}
-        if change.safety != EXACT or not rounded.isdisjoint(written | read):
-            rounded |= written | {rewire.new.name for rewire in change.patch.rewired}
+        # What reads a rounded value may take it in, or take over its name.
+        read = {value.name for node in change.patch.removed for value in node.inputs if value}
+        heirs = {rewire.new.name for rewire in change.patch.rewired}
+        if change.safety != EXACT or not rounded.isdisjoint(written | read | heirs):
+            rounded |= written | heirs
     return rounded
 
 

@@ -72,6 +72,7 @@ class Inspection:
             known = self.findings.setdefault(finding.region.name, Finding(finding.region))
             known.checks += finding.checks
             known.seen |= finding.seen
+            known.filled |= finding.filled
         if all(finding.worst.passed for finding in findings):
             self.edited = self.edited or pairing.edited_weight(alignment)
 

@@ -23,6 +23,7 @@ from nbpasses.compare.verify.runtime import Failure, Runtime, Session
 
 # The relative error that rounding alone explains, by the size of an element in bytes.
 ROUNDING = {2: 8e-3, 4: 1e-5, 8: 1e-7}
+ROUGH = 2e-2  # on extreme inputs, where the original loses digits to underflow
 _NUDGE = 4  # how far the inputs of a region are moved to measure its noise, in units of last place
 _NOISE_FACTOR = 4
 _TRIES = 16
@@ -35,6 +36,7 @@ _NORMALIZING = frozenset(
     }
 )
 _CLAMPS = frozenset({"Clip", "Max", "Min", "Where"})
+_ORDERING = frozenset({"Clip", "Max", "Min", "Relu"})
 ZEROED = "zeros inside the model"
 
 
@@ -62,6 +64,7 @@ class Finding:
     region: Region
     checks: list[Check] = dataclasses.field(default_factory=list)
     seen: set[Any] = dataclasses.field(default_factory=set)  # some of the original's elements
+    filled: bool = False  # it had elements, finite or not
 
     @property
     def worst(self) -> Check:
@@ -134,9 +137,15 @@ def check_regions(
                     finding.seen |= sample(value)
                 elif not (_normalizes(region) and zeroed.issuperset(region.sources or ())):
                     continue
-                allowed = None if is_exact(region) else _rounding(region, value)
-                error = distance(value, actual, extreme=trial.extreme)
-                finding.checks.append(Check(trial.label, error, allowed))
+                finding.filled |= any(array.size for array in arrays(value))
+                check = _check(region, trial, value, actual, is_exact(region))
+                inner = region.name not in a.outputs
+                # An empty value may have any shape on the way, as after a Loop that never ran.
+                if inner and not any(array.size for array in arrays([value, actual])):
+                    check.error = Distance(True)
+                if check.error.broke and trial.label != ZEROED and _overflowed(trial):
+                    continue  # the second model was fed an infinity that it would not have made
+                finding.checks.append(check)
         _measure_noise(first, findings, done, runtime)
         zeroed = set()
     return findings
@@ -152,6 +161,18 @@ def _run(
             except Failure:
                 if trial.label != ZEROED:
                     raise
+
+
+def _check(region: Region, trial: Trial, expected: Any, actual: Any, exact: bool) -> Check:
+    error = distance(expected, actual, extreme=trial.extreme)
+    if exact:  # ONNX does not say which of 0.0 and -0.0 is the larger
+        return Check(trial.label, error, None if region.ops.isdisjoint(_ORDERING) else 0.0)
+    return Check(trial.label, error, max(_rounding(region, expected), trial.extreme * ROUGH))
+
+
+def _overflowed(trial: Trial) -> bool:
+    values = (x for x in arrays([*trial.feed.values()]) if x.dtype.kind == "f")
+    return trial.extreme and not all(np.isfinite(x).all() for x in values)
 
 
 def _rounding(region: Region, value: Any) -> float:
@@ -187,7 +208,7 @@ def _measure_noise(
     doubts = collections.defaultdict(list)
     for finding in findings:
         for check in finding.checks:
-            if not check.passed and check.allowed is not None and check.error.relative < math.inf:
+            if not check.passed and check.allowed and check.error.relative < math.inf:
                 doubts[check.label].append((finding.region.name, check))
     if not any(trial.label in doubts for trial, _ in done):
         return

@@ -20,12 +20,13 @@ from nbpasses.compare.verify.evidence import (
 )
 from nbpasses.compare.verify.feeds import Inventor
 from nbpasses.compare.verify.inspection import Inspection, Kinship
-from nbpasses.compare.verify.local import ZEROED, Finding
+from nbpasses.compare.verify.local import ROUGH, ZEROED, Finding
 from nbpasses.compare.verify.model import FLOATS, Model, walk
 from nbpasses.compare.verify.runtime import Failure, Runtime, Session, name_nodes, seed_alike
 from nbpasses.compare.verify.search import Search
 
 _SATURATING = frozenset({"Clip", "HardSigmoid", "Relu", "Sigmoid", "Softmax", "Tanh"})
+_SELECTING = frozenset({"Compress", "NonMaxSuppression", "NonZero"})
 _NEAR = 1e-3  # an output that is further off than this needs an explanation
 _NEAR_IN_HALF = 5e-2
 
@@ -107,7 +108,8 @@ class Verifier:
         rtol, atol = self._settings.rtol, self._settings.atol
         error = distance(want, got, extreme=trial.extreme)
         if not self._settings.has_tolerance:
-            return error, error.relative <= (_NEAR_IN_HALF if self._a.has_float16 else _NEAR)
+            near = _NEAR_IN_HALF if self._a.has_float16 else ROUGH if trial.extreme else _NEAR
+            return error, error.relative <= near
         return error, distance(want, got, extreme=trial.extreme, rtol=rtol, atol=atol).relative <= 1
 
 
@@ -186,7 +188,7 @@ class _Verdict:
         self._regions += filter(None, [inspection.edited])
         for finding in findings:
             if not finding.worst.passed:
-                slight = finding.worst.allowed is None and finding.worst.error.relative < _NEAR
+                slight = not finding.worst.allowed and finding.worst.error.relative < _NEAR
                 return self._differs(finding.row(), "exact rules must keep every bit" * slight)
         if inspection.edited:
             return self._differs(inspection.edited)
@@ -221,9 +223,9 @@ class _Verdict:
             return "is too sensitive to rounding"
         if name not in a.outputs or name not in a.varying or a.dtype(name) not in FLOATS:
             return ""
-        dims = a.types[name].tensor_type.shape.dim
-        if not finding.seen and not any(d.HasField("dim_value") and not d.dim_value for d in dims):
-            return "is empty or not finite"
+        selects = any(node.op_type in _SELECTING for node in a.all_nodes())
+        if not finding.seen and (finding.filled or selects):
+            return "is not finite" if finding.filled else "is empty"
         saturated = len(finding.seen) == 1 and not finding.region.ops.isdisjoint(_SATURATING)
         return "is saturated" if saturated and len(self._trials) > 1 else ""
 
