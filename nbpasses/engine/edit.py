@@ -70,6 +70,8 @@ class Edit:
         added = [self.made[draft[0]].producer() for draft in forecast.drafts]
         for node in self.nodes:
             self._facts.infer(node)
+            if node.op_type == "Shape" and not node.domain:
+                self._declare(node.outputs[0])
         self._facts.outdated.update(self.readers)
         self.readers += pruned
         return Patch(
@@ -81,6 +83,12 @@ class Edit:
             removed_constants,
             tuple([sketch.value(self.made[new]) for new in forecast.constants if new in self.made]),
         )
+
+    def _declare(self, sizes: ir.Value) -> None:
+        """Where onnx does not know how long a list of sizes is, its Resize takes it for empty."""
+        content = self._facts.content(sizes)
+        if content is not None and sizes.shape is None:
+            sizes.type, sizes.shape = ir.TensorType(ir.DataType.INT64), ir.Shape([len(content)])
 
     def _sketch_readers(self) -> tuple[list[Rewire], list[NodeSketch]]:
         sketch, dying = self._sketch, self._forecast.dying

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from nbpasses.engine.forecast import Forecast
-from nbpasses.engine.proposal import Keep
+from nbpasses.engine.proposal import Keep, op
 from nbpasses.engine.record import ROUNDING
 from nbpasses.engine.rule import Rule
 from nbpasses.facts.fact import size_in_bytes
@@ -71,9 +71,10 @@ def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
             return Keep("still-read", f"a node that must stay reads {value.name}")
     if rule.safety == ROUNDING and not sensitive_values(facts).isdisjoint(forecast.mapping):
         return Keep(
-            "decides-size", "it rounds differently, and its result decides a size or an index"
+            "decides-size",
+            "it rounds differently, and its result decides a size, an index or a step",
         )
-    for draft in forecast.drafts:
+    for draft in (*forecast.drafts, *map(op.Identity, forecast.copied)):
         name = f"{draft.domain}::{draft.op_type}" if draft.domain else draft.op_type
         # Another node of a kind that goes with the change introduces nothing.
         if name in options.avoid_ops and all(n.op_type != draft.op_type for n in forecast.dying):

@@ -8,9 +8,10 @@ from support.judge import ops
 
 from properties import runtime
 from properties.splicing import INVALID
-from properties.walking import copy_of, graphs_of, nodes_of
+from properties.walking import copy_of, forget_shapes, graphs_of, nodes_of
 
 _NORMS = {"InstanceNormalization", "LayerNormalization", "RMSNormalization"}
+_MAXIMA = {"MaxPool", "ReduceMax", "ReduceMin"}
 _SOFTMAXES = {"Attention", "LogSoftmax", "Softmax"}
 
 
@@ -24,6 +25,7 @@ def explain(original, result, feed, rounds):
         (rounds and any(map(_is_about_to_overflow, floats)))
         or any(_overflows_in_a_kernel(array, (after - before).keys()) for array in floats)
         or any(_is_summed_as_doubles(array, before - after) for array in feed.values())
+        or (rounds and any(_wins_by_place(array, before - after, after) for array in floats))
         or _breaks_the_standard(original, feed)
     )
 
@@ -48,13 +50,16 @@ def _is_summed_as_doubles(array, lost):
     return large and not lost.keys().isdisjoint(("ReduceSum", "ReduceProd", "ReduceL1"))
 
 
+def _wins_by_place(array, lost, left):
+    """In onnxruntime's maxima of many elements, a NaN wins or loses by the place that it has."""
+    moved = lost.keys() & {"Pad", "ReduceMax", "ReduceMin", "Transpose"}
+    return moved and left.keys() & _MAXIMA and not np.isfinite(array).all()
+
+
 def _breaks_the_standard(model, feed):
     """onnxruntime's Concat takes empty inputs of any shape, which onnx refuses."""
     model = copy_of(runtime.standard(model))
-    for graph in graphs_of(model):
-        del graph.value_info[:]
-        for output in graph.output:
-            output.type.tensor_type.ClearField("shape")
+    forget_shapes(model)
     stored = {tensor.name: copy_of(tensor) for tensor in model.graph.initializer}
     stored |= {name: onnx.numpy_helper.from_array(array, name) for name, array in feed.items()}
     del model.graph.input[:], model.graph.initializer[:]

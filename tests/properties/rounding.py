@@ -15,16 +15,25 @@ from onnx import helper, numpy_helper
 from properties import runtime
 from properties.elements import F16, F32, F64, FLOATS, numpy_type
 from properties.splicing import opset_of
-from properties.walking import copy_of, defined_names, graphs_of, nodes_of, rename, subgraphs
+from properties.walking import (
+    copy_of,
+    defined_names,
+    forget_shapes,
+    graphs_of,
+    nodes_of,
+    rename,
+    subgraphs,
+)
 
 _TRIALS, _ULPS, _ROOM = 40, 2, 6
 # Beyond the first, these operators' inputs are settings and not data.
 _SETTINGS = ("Resize", "Dropout", "OneHot", "Pow", "Range", "CastLike")
-# onnxruntime approximates these to an absolute error, not a relative one.
+# onnxruntime gets these to within an absolute error, of about so many units in the last place.
 _APPROXIMATED = (
     "Cos Elu Erf Gelu HardSigmoid Log LogSoftmax Mish ReduceLogSumExp Selu Sigmoid Sin "
     "Softplus Tanh"
 )
+_ERRORS = dict.fromkeys(_APPROXIMATED.split(), _ULPS) | {"Resize": 16}
 
 
 def differing(expected, actual):
@@ -85,18 +94,15 @@ def _shaken(model):
         model = onnx.inliner.inline_local_functions(model)
     serial = itertools.count()
     for graph in graphs_of(model):
-        del graph.value_info[:]
         for body in (body for node in graph.node for body in subgraphs(node)):
             rename(body, {name: f"inner{next(serial)}" for name in defined_names(body)})
-        for output in graph.output:
-            output.type.tensor_type.ClearField("shape")
+    forget_shapes(model)
     model = onnx.shape_inference.infer_shapes(model)
-    types, rough = {}, set()
+    types = {}
     for graph in graphs_of(model):
         values = (*graph.input, *graph.value_info, *graph.output)
         types |= {value.name: value.type.tensor_type.elem_type for value in values}
         types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
-        rough.update(node.output[0] for node in graph.node if node.op_type in _APPROXIMATED.split())
     for graph in graphs_of(model)[::-1]:
         noise = _Noise(opset_of(model), serial)
         for node in graph.node:
@@ -108,7 +114,7 @@ def _shaken(model):
             for slot, name in enumerate(node.output):
                 if types.get(name) in FLOATS and node.op_type != "Constant":
                     node.output[slot] = f"calm{next(serial)}"
-                    noise.shake(node.output[slot], types[name], name in rough)
+                    noise.shake(node.output[slot], types[name], _ERRORS.get(node.op_type))
                     noise.nodes[-1].output[0] = name
         nodes = [copy_of(node) for node in noise.nodes]
         del graph.node[:]
@@ -149,7 +155,7 @@ class _Noise:
             unit = self.add("Sub", self.add("Dropout", ones, *settings, seed=seed), ones)
         return self.add("Mul", self.add("Cast", unit, to=dtype), self.number(most, dtype))
 
-    def shake(self, name, dtype, rough=False):
+    def shake(self, name, dtype, error=None):
         limits = np.finfo(numpy_type(dtype))
         # An infinity becomes finite, since a rule may give the true value where one overflowed.
         bound = float(limits.max) / (1.01 if dtype == F16 else 4)
@@ -158,5 +164,5 @@ class _Noise:
         elif dtype != F64:
             name = self.add("Clip", name, min=-bound, max=bound)
         factor = self.add("Add", self.draw(name, dtype, _ULPS * limits.eps), self.number(1, dtype))
-        least = _ULPS * limits.eps if rough else limits.tiny
+        least = error * limits.eps if error else limits.tiny
         return self.add("Add", self.add("Mul", name, factor), self.draw(name, dtype, least))

@@ -55,6 +55,26 @@ FOUND = {
         }""",
     "the logarithm of a Softmax of doubles with a NaN": """
         g (double[2,3] x) => (double[2,3] y) { r = Sqrt(x)  t = Softmax(r)  y = Log(t) }""",
+    "an infinity in a constant that is resized": """
+        g () => (float[1,1,1,8] y) <float[1,1,1,4] k = {1, 2, 3, inf}, float[4] s = {1, 1, 1, 2}> {
+            y = Resize<mode = "linear">(k, "", s)
+        }""",
+    "folding shows that a branch which is not taken would fail": """
+        g (bool c, float[4] x) => (float[M] y) <int64[1] two = {2}> {
+            y = If(c) <else_branch = b () => (float[M] q) { q = Cos(x) },
+                then_branch = a () => (float[M] p) {
+                    size = Abs(two)  t = ConstantOfShape(size)  p = Add(x, t) }>
+        }""",
+    "a Resize reads a part of a shape whose rank onnx does not know": """
+        g (bool go, float[N,2] x, float[1,1,2,2] image) => (float[1,1,2,M] y)
+        <int64 n = {2}, int64[1] first = {0}, int64[3] head = {1, 1, 2}> {
+            t = Loop(n, go, x) <body = b (int64 i, bool c, float[N,2] v) => (bool c, float[N,2] w)
+                { w = Sin(v) }>
+            shape = Shape(t)
+            rows = Gather(shape, first)
+            sizes = Concat<axis = 0>(head, rows)
+            y = Resize(image, "", "", sizes)
+        }""",
 }  # fmt: skip
 
 WITH_OPTIONS = {
@@ -63,6 +83,16 @@ WITH_OPTIONS = {
             t = Loop(n, go, x) <body = b (int64 i, bool c, float[2] v) => (bool c, float[2] w)
                 { w = Sin(v) }>
             y = Cos(x)
+        }"""),
+    "a new output of a body needs an Identity": ({"avoid_ops": ["Identity"]}, """
+        g (float[3] x) => (float[M,3] y) <int64 n = {3}, bool go = {1}> {
+            none = SequenceEmpty()
+            all, last = Loop(n, go, none, x)
+                <body = b (int64 i, bool c, seq(float[3]) s, float[3] v)
+                => (bool c, seq(float[3]) more, float[3] w) {
+                w = Sin(v)
+                more = SequenceInsert(s, w) }>
+            y = ConcatFromSequence<axis = 0, new_axis = 1>(all)
         }"""),
 }  # fmt: skip
 

@@ -3,6 +3,7 @@
 import hashlib
 import random
 import traceback
+from collections import Counter
 from typing import NamedTuple
 
 from support.judge import ops
@@ -34,6 +35,8 @@ def _some(rng, items):
 
 def variations(rng, original, run, result):
     model, rules = original.model, [change.rule for change in run.changes]
+    # Of namesakes in two bodies that become one scope, one must take another name.
+    unique = [name for name, count in Counter(names_in(model)).items() if count == 1]
     feed = rng.choice(original.runs)[0]
     opt_ins = [
         {"opset": rng.randint(opset_of(model), 24)},
@@ -51,7 +54,7 @@ def variations(rng, original, run, result):
     return [
         FACTS,
         Trial({}, tuple(_some(rng, [change.id for change in run.changes]))),
-        Trial({"protect": _some(rng, names_in(model))}),
+        Trial({"protect": _some(rng, unique)}),
         Trial({"only": _some(rng, rules)} if rng.random() < 0.6 else {"skip": _some(rng, rules)}),
         Trial(rng.choice(opt_ins)),
         rng.choice([AGAIN, Trial({"exact": True}), Trial(rng.choice(restraints))]),

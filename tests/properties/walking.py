@@ -52,6 +52,14 @@ def rename(owner, names):
             each[:] = [names.get(name, name) for name in each]
 
 
+def forget_shapes(model):
+    for graph in graphs_of(model):
+        del graph.value_info[:]
+        for output in graph.output:
+            if output.type.HasField("tensor_type"):
+                output.type.tensor_type.ClearField("shape")
+
+
 def copy_of(proto):
     copy = type(proto)()
     copy.CopyFrom(proto)

@@ -18,22 +18,22 @@ _REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 @infers(ANY_OPERATOR)
 def by_onnx(node: ir.Node, facts: Facts) -> list[Fact]:
     try:
-        return _ask_onnx(node, facts)
+        return _ask_onnx(node, facts, node.version)
     except _REFUSALS:
         return []
 
 
-def type_error(node: ir.Node, facts: Facts) -> str | None:
+def type_error(node: ir.Node, facts: Facts, opset: int | None = None) -> str | None:
     """What onnx has against the types and shapes that a node is given, if anything."""
     try:
-        _ask_onnx(node, facts)
+        _ask_onnx(node, facts, node.version or opset)
     except _REFUSALS as error:
         return f"{node.op_type} cannot take its inputs ({' '.join(str(error).split())})"
     return None
 
 
-def _ask_onnx(node: ir.Node, facts: Facts) -> list[Fact]:
-    formal = None if node.version is None else operators.signature(node.op_type, node.version)
+def _ask_onnx(node: ir.Node, facts: Facts, opset: int | None) -> list[Fact]:
+    formal = None if opset is None else operators.signature(node.op_type, opset)
     if formal is None or subgraphs(node):
         return []
     # Names are made up: those of the graph may repeat across scopes.

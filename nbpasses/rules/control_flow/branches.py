@@ -6,7 +6,9 @@ from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Outcome, Prune, Replace
 from nbpasses.engine.record import EXACT
 from nbpasses.engine.rule import Family
-from nbpasses.facts.graphs import attribute, operand, producer, sole_reader, subgraphs
+from nbpasses.facts import operators
+from nbpasses.facts.graphs import attribute, is_used, operand, producer, sole_reader, subgraphs
+from nbpasses.facts.infer.long_tail import type_error
 from nbpasses.facts.slots import fits_its_bodies, slots
 from nbpasses.rules.control_flow.bodies import bypass, lift, origin, same_value
 from nbpasses.rules.duplicates import graph_key
@@ -39,6 +41,39 @@ def inline_known_branch(node: ir.Node, facts: Context) -> Outcome:
     branch = attribute(node, side)
     why = f"The condition is always {'true' if condition[0] else 'false'}, so only {side} runs."
     return lift(node, branch, branch.outputs, why=why)
+
+
+@family.rule(
+    "If",
+    safety=EXACT,
+    example="""g (bool c, float[4] x) => (float[N] y) <int64[1] two = {2}> {
+        y = If(c) <
+            then_branch = yes () => (float[N] a) {
+                size = Abs(two)  ones = ConstantOfShape(size)  a = Add(x, ones) },
+            else_branch = no () => (float[N] b) { b = Cos(x) }> }""",
+)
+def drop_failing_branch(node: ir.Node, facts: Context) -> Outcome:
+    """An If with a branch that fails on every input is its other branch.
+
+    Once its shapes are folded, back ends see the failure and refuse to load the whole model.
+    """
+    if not fits_its_bodies(node):
+        return None
+    sound = [body for body in subgraphs(node) if not any(_must_fail(n, facts) for n in body)]
+    return lift(node, sound[0], sound[0].outputs) if len(sound) == 1 else None
+
+
+def _must_fail(node: ir.Node, facts: Context) -> bool:
+    """Whether both our inference and onnx's refuse the shapes. Concat is let off when empty."""
+    if node.domain or node.graph is None or node.op_type == "Concat" or not node.outputs:
+        return False
+    shapeless = facts.shape(node.outputs[0]) is None
+    if not shapeless or (node.version is not None and node.op_type != "Reshape"):
+        return False
+    opset = facts.layout.opsets[node.graph].get("", 0)
+    if operators.takes_caller_attributes(node) or operators.defect(node, opset):
+        return False
+    return any(map(is_used, node.outputs)) and type_error(node, facts, opset) is not None
 
 
 @family.rule(

@@ -18,6 +18,7 @@ _WIDE_FLOATS = (T.FLOAT, T.DOUBLE)
 _FLOATS = (*_WIDE_FLOATS, T.FLOAT16)
 _INTEGERS = (T.INT8, T.INT16, T.INT32, T.INT64, T.UINT8, T.UINT16, T.UINT32, T.UINT64)
 _NUMBERS = (*_FLOATS, *_INTEGERS, T.BOOL)
+_FEW = 64  # elements that are read to choose a kernel
 
 
 class Undefined(Exception):
@@ -201,9 +202,53 @@ def _arithmetic(node: ir.Node, facts: Facts) -> Kernel | None:
         return None
     if op == "Mod":
         return Kernel(np.fmod) if attribute(node, "fmod") else None
-    if op in _TRANSCENDENTAL:
-        return Kernel(_TRANSCENDENTAL[op], exact=dtype not in _FLOATS)
-    return Kernel(_UFUNCS[op], exact=dtype is not T.FLOAT16 or op not in _ROUNDED)
+    if op in _UFUNCS and (dtype is not T.FLOAT16 or op not in _ROUNDED):
+        return Kernel(_UFUNCS[op])
+    function = _UFUNCS.get(op) or _TRANSCENDENTAL[op]
+    if dtype is T.FLOAT16:
+        return Kernel(_in_float32(function), exact=False, infallible=False)
+    return Kernel(function, exact=dtype not in _FLOATS or _stays_whole(node, facts))
+
+
+def _in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
+    """onnxruntime computes float16 so, and may hand on a result that float16 cannot hold."""
+
+    def widened(*arrays: np.ndarray) -> Any:
+        result = function(*(a.astype(np.float32) if a.dtype == np.float16 else a for a in arrays))
+        wide = np.asarray(result[0] if isinstance(result, list) else result)
+        narrow = wide.astype(np.float16)
+        if np.any(np.isinf(narrow) != np.isinf(wide)) or (wide.any() and not narrow.any()):
+            raise Undefined("the result is outside the range of float16")
+        return result
+
+    return widened
+
+
+def _stays_whole(node: ir.Node, facts: Facts) -> bool:
+    """Whether a power, sum or product of floats is one of small whole numbers, and so exact."""
+    if node.op_type not in ("Pow", "ReduceProd", "ReduceSum"):
+        return False
+    arrays: list[Any] = [facts.array(value, _FEW) for value in operands(node)]
+    if any(array is None for array in arrays):
+        return False
+    numbers = [array.astype(float) for array in arrays[: 1 + (node.op_type == "Pow")]]
+    with np.errstate(all="ignore"):
+        if not all(np.all((array >= 1) & (array % 1 == 0)) for array in numbers):
+            return False
+        combine = {"Pow": np.power, "ReduceProd": np.prod, "ReduceSum": np.sum}[node.op_type]
+        return bool(np.all(combine(*numbers) < 2**24))  # type: ignore[operator]
+
+
+@_builds("BitShift")
+def _shift(node: ir.Node, facts: Facts) -> Kernel:
+    move = np.left_shift if attribute(node, "direction") == "LEFT" else np.right_shift
+
+    def shift(data: np.ndarray, places: np.ndarray) -> np.ndarray:
+        if np.any(places >= 8 * data.itemsize) or data.dtype.kind != "u":
+            raise Undefined("it shifts a signed integer, or by the whole width")
+        return move(data, places)
+
+    return Kernel(shift, infallible=False)
 
 
 @_builds("Where")
@@ -220,7 +265,15 @@ def _where(node: ir.Node, facts: Facts) -> Kernel:
 @_builds("Resize")
 def _resize(node: ir.Node, facts: Facts) -> Kernel | None:
     function = resizer(node, facts) if facts.dtype(node.inputs[0]) in _WIDE_FLOATS else None
-    return None if function is None else Kernel(function, exact=False, reads=1)
+    if function is None:
+        return None
+
+    def resize(data: np.ndarray) -> np.ndarray:
+        if not np.isfinite(data).all():
+            raise Undefined("back ends differ on how far an infinity or a NaN spreads")
+        return function(data)
+
+    return Kernel(resize, exact=False, reads=1, infallible=False)
 
 
 @_builds("Hardmax", "LogSoftmax", "Softmax")
@@ -241,14 +294,19 @@ def _softmax(node: ir.Node, facts: Facts) -> Kernel | None:
 # What onnx's reference implementation computes as onnxruntime does, on finite numbers.
 _SELECTING = operators.names(
     "ArgMax ArgMin Clip Compress DepthToSpace EyeLike GatherElements GatherND IsInf Max Min "
-    "NonZero Pad ReduceMax ReduceMin Relu ScatterND Sign SpaceToDepth TopK Trilu"
+    "NonZero OneHot Pad ReduceMax ReduceMin Relu ScatterElements ScatterND Sign SpaceToDepth "
+    "TopK Trilu"
 )
 _SUMMING = operators.names("CumSum ReduceL1 ReduceProd ReduceSum ReduceSumSquare Sum")
 _ROUNDING = operators.names(
     "Acos Acosh Asin Asinh Atan Atanh Celu Conv Cosh Einsum Elu Erf Gelu Gemm GlobalAveragePool "
     "HardSigmoid HardSwish LayerNormalization LeakyRelu Mean PRelu ReduceL2 ReduceLogSumExp "
-    "ReduceMean Selu Sigmoid Sinh Softplus Softsign Tan"
+    "Mish ReduceLogSum ReduceMean Selu Sigmoid Sinh Softplus Softsign Tan"
 )
+_TAKE_ANY_FLOAT = operators.names(
+    "DepthToSpace GatherElements GatherND IsInf Pad ScatterElements ScatterND SpaceToDepth Trilu"
+)
+_TAKE_INFINITY = ("Max", "Min", "Relu", "Sign")
 _MOST_ELEMENTS = 2**16  # some of its operators loop in Python
 
 
@@ -256,6 +314,7 @@ _MOST_ELEMENTS = 2**16  # some of its operators loop in Python
 def _by_reference(node: ir.Node, facts: Facts) -> Kernel | None:
     op, dtype, inputs = node.op_type, facts.dtype(node.inputs[0]), operands(node)
     exact = op in _SELECTING or op == "Hardmax" or (op in _SUMMING and dtype in _INTEGERS)
+    exact = exact or (dtype in _WIDE_FLOATS and _stays_whole(node, facts))
     sizes = [tensor.size for tensor in map(facts.tensor, inputs) if tensor is not None]
     if dtype not in (_NUMBERS if exact else _FLOATS) or max(sizes) > _MOST_ELEMENTS or not sizes[0]:
         return None
@@ -267,8 +326,11 @@ def _by_reference(node: ir.Node, facts: Facts) -> Kernel | None:
         return None
     if op == "Pad" and min(facts.parameter(node, "pads") or [-1]) < 0:
         return None
+    if op == "OneHot" and dtype not in _INTEGERS:
+        return None
     if (
-        attribute(node, "reduction", "none") != "none"
+        not attribute(node, "sorted", 1)  # then each back end has an order of its own
+        or attribute(node, "reduction", "none") != "none"
         or attribute(node, "auto_pad", "NOTSET") != "NOTSET"
     ):
         return None
@@ -280,7 +342,10 @@ def _by_reference(node: ir.Node, facts: Facts) -> Kernel | None:
         attribute=map(ir.serde.serialize_attribute, node.attributes.values()),
     )
     bounded = op in ("Compress", "NonZero")
-    return Kernel(_reference(proto, node.version or 0), exact, infallible=False, bounded=bounded)
+    function = _reference(proto, node.version or 0)
+    if dtype is T.FLOAT16 and not exact:
+        function = _in_float32(function)
+    return Kernel(function, exact, infallible=False, bounded=bounded)
 
 
 def _reference(proto: onnx.NodeProto, opset: int) -> Callable[..., list[np.ndarray]]:
@@ -288,9 +353,12 @@ def _reference(proto: onnx.NodeProto, opset: int) -> Callable[..., list[np.ndarr
         from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
 
         floats = [array for array in arrays if array.dtype.kind == "f"]
-        moves = proto.op_type in ("GatherElements", "GatherND", "Pad", "ScatterND", "Trilu")
-        if not moves and any(np.any(~np.isfinite(a) | ((a == 0) & np.signbit(a))) for a in floats):
-            raise Undefined("one is infinite, NaN or a negative zero")
+        if proto.op_type not in _TAKE_ANY_FLOAT:
+            odd = np.isnan if proto.op_type in _TAKE_INFINITY else lambda a: ~np.isfinite(a)
+            if any(np.any(odd(a) | ((a == 0) & np.signbit(a))) for a in floats):
+                raise Undefined("one is infinite, NaN or a negative zero")
+        if proto.op_type == "OneHot" and not np.all(np.abs(arrays[0] + 0.5) < arrays[1]):
+            raise Undefined("an index is beyond the depth")
         if proto.op_type in _SUMMING and not floats:
             size = np.abs(arrays[0].astype(float))
             if (size.prod() if proto.op_type == "ReduceProd" else np.square(size).sum()) >= 2**31:

@@ -75,11 +75,12 @@ def branches(b, fill=grow):
         fill(second, b.one(1, 2, 3))
         b.rng.seed(later)
     grow(second, b.one(0, 1, 2))
-    ones, others, results = [*leaves(first, x), *[x] * b.one(0, 0, 1)], [], []
+    ones = [value for value in leaves(first, x) if b.opset >= 11 or None not in value.shape] or [x]
+    ones, others, results = ones + [x] * b.one(0, 0, 1), [], []
     for one in ones:
         kin = [v for v in (x, *second.made) if v.dtype == one.dtype and v.rank == one.rank]
-        twins = [v for v in kin if v.shape == one.shape]
-        if not kin:
+        twins = [v for v in kin if v.shape == one.shape and None not in v.shape]
+        if not (kin if b.opset >= 11 else twins):  # an older If gives one shape either way
             kin = [second.like(one.dtype, [2 if size is None else size for size in one.shape])]
         others.append(x if one is x and b.chance(0.7) else (twins or kin)[-1])
         sizes = zip(one.shape, others[-1].shape, strict=True)
