@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 import onnx_ir as ir
 
 from nbpasses.engine import rule as roots
+from nbpasses.engine import surgery
 from nbpasses.engine.commit import Root, Workbench, commit
 from nbpasses.engine.context import Context, find_pins
 from nbpasses.engine.ledger import Ledger, LimitReached
@@ -64,6 +65,7 @@ class Driver:
             for count in range(_MOST_ROUNDS):
                 state = len(changes), self._knowledge.epoch, len(self._pins)
                 self._round(first=count == 0)
+                surgery.dismantle(n for n in self._bench.facts.layout.position if n.graph is None)
                 if state == (len(changes), self._knowledge.epoch, len(self._pins)):
                     break
             else:
@@ -75,6 +77,11 @@ class Driver:
                 self._names.separate(self._pins)
         if len(changes) > start:
             self._forget_stale_shapes()
+
+    def discard(self) -> None:
+        """Free the working copy, once it has been written out."""
+        surgery.dismantle(n for n in self._bench.facts.layout.position if n.graph is not None)
+        self._knowledge.forget()
 
     def _round(self, *, first: bool) -> None:
         model = self._model
@@ -93,9 +100,7 @@ class Driver:
             for node in reversed(nodes):
                 if node.graph is not None and node.op_type in kinds:
                     self._try(self._rules_for(node, backward=True), node)
-        self._work_through(
-            [node for node in facts.layout.position if node.graph is not None] if first else nodes
-        )
+        self._work_through([node for node in facts.layout.position if node.graph is not None])
         self._try_late_rules(nodes)
         self._sweep(roots.CONSTANT, self._constants())
         self._sweep(roots.FUNCTION, list(model.functions.values()))
@@ -217,10 +222,13 @@ def _traits(node: ir.Node, facts: Context) -> frozenset[str]:
     """What the rules' `after` can ask for, so that most rules need not be called at most nodes."""
     traits, stored = [], True
     for value in node.inputs:
-        if value is not None and not value.is_initializer() and facts.tensor(value) is None:
+        if value is None:
+            continue
+        if (maker := value.producer()) is None:
+            stored &= value.is_initializer()
+        elif maker.op_type != "Constant":
             stored = False
-            if (maker := value.producer()) is not None:
-                traits.append(maker.op_type)
+            traits.append(maker.op_type)
     if stored:
         traits.append(roots.ALL_STORED)
     if node.outputs and facts.of(node.outputs[0]).content is not None:

@@ -14,6 +14,7 @@ from nbpasses.engine.spelling import NewConstant, Source
 from nbpasses.facts import operators
 from nbpasses.facts.declared import completed
 from nbpasses.facts.graphs import node_name, subgraphs, uses
+from nbpasses.io.nodes import WorkingNode
 
 _READERS_SHOWN, _VALUES_SHOWN = 2, 4
 
@@ -138,7 +139,7 @@ class Edit:
         as_node |= graph in facts.layout.function_of or (listed and graph is not facts.model.graph)
         if anchor is not None and as_node:
             attr = ir.AttrTensor("value", tensor)
-            self._insert(ir.Node("", "Constant", (), (attr,), outputs=[value], name=""))
+            self._insert(WorkingNode("", "Constant", (), (attr,), outputs=[value], name=""))
             return value
         if value.name in graph.initializers:  # a namesake that has come from a subgraph
             value.name = self._names.fresh(value.name or "const")
@@ -168,7 +169,7 @@ class Edit:
             values = [None if given is None else self._build(given) for given in inputs]
             outputs = [self._new_value(draft[i], draft.op_type) for i in range(draft.outputs)]
             self.made.update((draft[i], value) for i, value in enumerate(outputs))
-            node = ir.Node(
+            node = WorkingNode(
                 draft.domain, draft.op_type, values, attributes, outputs=outputs, name=""
             )
             self._inherit(node, draft)
@@ -196,7 +197,7 @@ class Edit:
         anchor, layout = self._forecast.anchor, self._facts.layout
         assert anchor is not None and anchor.graph is not None
         node.name = node.name or ""  # onnx-ir would make up a name for None
-        anchor.graph.insert_before(anchor, node)
+        anchor.graph.insert_before(anchor, [node])
         layout.place(node, anchor)
         opset = layout.opsets[anchor.graph].get("", 0)
         if not node.domain and not operators.takes_caller_attributes(node):
@@ -231,7 +232,7 @@ class Edit:
             for graph, inner in zip(subgraphs(root), given, strict=True):
                 if inner in forecast.copied:
                     copy = ir.Value(name=self._names.fresh(value.name or ""))
-                    node = ir.Node("", "Identity", [inner], outputs=[copy], name="")
+                    node = WorkingNode("", "Identity", [inner], outputs=[copy], name="")
                     self._facts.layout.place_after([node], graph[-1] if len(graph) else root)
                     graph.append(node)
                     node.version, inner = root.version, copy

@@ -64,9 +64,12 @@ def _apply_rules(
     rules: list[Rule], before: Snapshot, options: Options, ledger: Ledger, progress: Progress | None
 ) -> Snapshot:
     model, count = before.to_ir(), len(ledger.changes)
+    driver = Driver(model, before, rules, options, ledger, progress)
     with contextlib.suppress(LimitReached):
-        Driver(model, before, rules, options, ledger, progress).run()
-    return before.with_ir(model) if len(ledger.changes) > count else before
+        driver.run()
+    after = before.with_ir(model) if len(ledger.changes) > count else before
+    driver.discard()
+    return after
 
 
 def _take_step(step: Step, before: Snapshot, options: Options, ledger: Ledger) -> Snapshot:

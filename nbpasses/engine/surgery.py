@@ -4,7 +4,7 @@ A Concat with 100,000 inputs, or a graph with as many outputs, would make a run 
 the only place that writes to onnx-ir's private fields.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import onnx_ir as ir
@@ -12,6 +12,7 @@ import onnx_ir as ir
 from nbpasses.facts.graphs import uses
 
 _WIDE = 32
+_NO_ATTRIBUTES = ir.Node("", "", ()).attributes
 
 
 def set_input(node: ir.Node, index: int, value: ir.Value | None) -> None:
@@ -47,6 +48,15 @@ def unlink(node: ir.Node) -> None:
     if node.graph is not None:
         node.graph._nodes.remove(node)
         node.graph = None
+
+
+def dismantle(nodes: Iterable[ir.Node]) -> None:
+    """Break the cycles of nodes that nothing will look at again.
+
+    Their parts are then freed at once, which takes a fraction of the garbage collector's time.
+    """
+    for node in nodes:
+        node._inputs, node._outputs, node._attributes = (), (), _NO_ATTRIBUTES
 
 
 def drop_inputs(node: ir.Node, positions: Collection[int]) -> None:

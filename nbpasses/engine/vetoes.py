@@ -49,19 +49,18 @@ def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
     """What the model or the user's options forbid."""
     facts, options = forecast.facts, forecast.facts.options
     dropped: list[ir.Value] = []
-    for target, inputs, outputs, _ in forecast.proposal.prune:
+    for target, inputs, outputs, _ in forecast.prunes.values():
         values, places = (
             (target.outputs, outputs) if isinstance(target, ir.Node) else (target.inputs, inputs)
         )
         dropped += [values[index] for index in places]
     if facts.pins:
-        pruned = [target for target, *_ in forecast.proposal.prune]
         for part in (
             *forecast.dying,
             *forecast.dying_initializers,
             *(value for body in _dying_bodies(forecast) for value in body.inputs),
             *forecast.mapping,
-            *pruned,
+            *forecast.prunes,
             *dropped,
         ):
             if (pin := facts.pins.get(part)) is not None:  # type: ignore[call-overload]

@@ -46,14 +46,16 @@ class Expr:
         return self is other or (type(other) is Expr and self.terms == other.terms)
 
     def __add__(self, other: Dim) -> Dim:
+        if other == 0:
+            return self
         terms = dict(self.terms)
         for monomial, factor in terms_of(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return from_terms(terms)
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
+        if isinstance(other, int):
+            return self if other == 1 else from_terms({m: f * other for m, f in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in terms_of(other).items():
@@ -97,6 +99,7 @@ class Expr:
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
 
+_ONLY_INT = frozenset((int,))
 _MOST_FACTORS = 48  # a longer polynomial becomes one atom, so that work stays bounded
 
 
@@ -137,7 +140,7 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def is_static(dims: Iterable[object]) -> bool:
-    return all(type(dim) is int for dim in dims)
+    return _ONLY_INT.issuperset(map(type, dims))
 
 
 def is_wild(dim: Dim) -> bool:
@@ -148,6 +151,8 @@ def bounds(dim: Dim) -> tuple[float, float]:
     """A range that holds every value of the dimension."""
     if isinstance(dim, int):
         return dim, dim
+    if (lone := dim.atom) is not None:
+        return lone.low, lone.high
     low: float = 0
     high: float = 0
     for monomial, factor in dim.terms.items():
@@ -164,9 +169,13 @@ def bounds(dim: Dim) -> tuple[float, float]:
 
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether a <= b is proven."""
+    if isinstance(a, int) and bounds(b)[0] >= a:
+        return True
     gap = b - a
-    if isinstance(gap, int) or bounds(gap)[0] >= 0:
-        return bounds(gap)[0] >= 0
+    if isinstance(gap, int):
+        return gap >= 0
+    if bounds(gap)[0] >= 0:
+        return True
     if any(len(monomial) > 1 for monomial in gap.terms):
         # In `n*n - n` the ranges of the terms say nothing; count each atom from its least value.
         if all(atom.low >= 0 for atom in gap.atoms()):

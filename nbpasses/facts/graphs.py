@@ -30,14 +30,14 @@ def is_op(node: ir.Node, *ops: str) -> bool:
 def producer(value: ir.Value | None, *ops: str) -> ir.Node | None:
     """The node that makes the value, if it is a well-formed one of these standard operators."""
     node = None if value is None else value.producer()
-    return node if node is not None and is_op(node, *ops) else None
+    return node if node and node.op_type in ops and node.version is not None else None
 
 
 def sole_reader(value: ir.Value, *ops: str) -> ir.Node | None:
     """The only use of a value, if it is one of these operators (or any, if none is given)."""
     if len(uses(value)) != 1 or value.is_graph_output():
         return None
-    node = next(iter(uses(value))).node
+    ((node, _),) = uses(value)
     return node if node.graph is value.graph and (not ops or is_op(node, *ops)) else None
 
 

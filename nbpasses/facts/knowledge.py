@@ -36,6 +36,11 @@ class Knowledge:
         found = self._symbols[key] = dims.of_atom(atom)
         return found
 
+    def forget(self) -> None:
+        """Let go of the model: the dimensions in a record keep this object alive."""
+        for table in (self.derived, self.constants, self._symbols, self._resolved, self.merged):
+            table.clear()
+
     def resolve(self, dim: Dim) -> Dim:
         """The dimension, spelled with all that is known by now."""
         if isinstance(dim, int):

@@ -89,7 +89,7 @@ def defect(node: ir.Node, opset: int) -> str | None:
     for name, attr in attributes.items():
         if formal.attributes.get(name) is not attr.type:
             return f"{node.op_type} has no attribute {name!r} of type {attr.type.name}"
-    if not formal.needed_attributes <= attributes.keys():
+    if formal.needed_attributes and not formal.needed_attributes <= attributes.keys():
         return f"{node.op_type} lacks the attribute {min(formal.needed_attributes - {*attributes})}"
     return None
 

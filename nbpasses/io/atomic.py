@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
-from nbpasses.io.blobs import Blob, Bytes
+from nbpasses.io.blobs import Blob
+from nbpasses.io.wire import Piece, total_size
 
 _BUFFER = 1 << 16
 
@@ -40,7 +41,7 @@ class Transaction:
                 with contextlib.suppress(OSError):
                     path.unlink()
 
-    def add(self, names: Iterable[str], content: Iterable[Bytes | Blob]) -> str:
+    def add(self, names: Iterable[str], content: list[Piece]) -> str:
         """Write a file beside the target under the first of `names` that is free."""
         for name in names:
             with contextlib.suppress(FileExistsError):
@@ -48,19 +49,20 @@ class Transaction:
                 return name
         raise OSError(errno.EEXIST, "no name is free")
 
-    def commit(self, content: Iterable[Bytes | Blob]) -> None:
+    def commit(self, content: list[Piece]) -> None:
         """Replace the target."""
         draft = self._target.with_name(f"{self._target.name[:32]}.{os.urandom(4).hex()}.partial")
         self._write(draft, content)
         self._finished = draft
         draft.replace(self._target)
 
-    def _write(self, path: Path, content: Iterable[Bytes | Blob]) -> None:
+    def _write(self, path: Path, content: list[Piece]) -> None:
         # Windows reports a folder of this name as a lack of permission.
         if os.path.lexists(path):
             raise FileExistsError(errno.EEXIST, "a file is in the way")
         with open(path, "xb", buffering=_BUFFER, opener=self._open) as file:
             self._created.append(path)
+            _reserve(file.fileno(), total_size(content))
             for piece in content:
                 file.writelines(piece.chunks() if isinstance(piece, Blob) else (piece,))
         if self._mode is not None:
@@ -71,3 +73,10 @@ class Transaction:
     def _open(self, path: str, flags: int) -> int:
         # The weights of a private model are never readable by others, not even for a moment.
         return os.open(path, flags, 0o666 if self._mode is None else self._mode)
+
+
+def _reserve(descriptor: int, size: int) -> None:
+    """Where the system can, claim the space at once: writing into it is a quarter faster."""
+    if size > _BUFFER and hasattr(os, "posix_fallocate"):
+        with contextlib.suppress(OSError):  # a full disk shows again in the writing
+            os.posix_fallocate(descriptor, 0, size)

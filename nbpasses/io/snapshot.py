@@ -17,6 +17,7 @@ from nbpasses.io.check import check
 from nbpasses.io.disguises import WORKING_COPY
 from nbpasses.io.from_ir import Writer
 from nbpasses.io.names import renamings
+from nbpasses.io.nodes import WorkingNode
 from nbpasses.io.to_ir import Reader
 
 
@@ -58,7 +59,7 @@ class Snapshot:
         A sparse initializer has no `const_value`, a sparse attribute's value is bytes, and a map
         is an opaque type.
         """
-        model = Reader(self.weights).model(self.skeleton)
+        model = Reader(self.weights, WorkingNode).model(self.skeleton)
         model.meta[WORKING_COPY] = True
         return model
 

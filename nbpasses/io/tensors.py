@@ -15,6 +15,8 @@ from nbpasses.io.blobs import Blob, Bytes, Memory
 LARGE = 4096
 """From this many bytes on, a tensor is a reference to its bytes and is never cached."""
 
+_STRIP = 16
+
 EXTERNAL = onnx.TensorProto.EXTERNAL
 STRING = ir.DataType.STRING
 DTYPES = {int(dtype): dtype for dtype in ir.DataType if dtype != ir.DataType.UNDEFINED}
@@ -70,8 +72,18 @@ class Computed(Blob):
             return self._small
         if self._dtype not in _NUMPY:
             return ir.Tensor(array, self._dtype).tobytes()
-        flat = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1)
-        return flat.view(np.uint8).data.toreadonly()
+        return _in_order(array).reshape(-1).view(np.uint8).data.toreadonly()
+
+
+def _in_order(array: np.ndarray) -> np.ndarray:
+    """The array laid out as in a file. A transposed one is copied in strips that fit the cache."""
+    dtype = array.dtype.newbyteorder("<")
+    if array.strides[-1] < LARGE // 4:
+        return np.ascontiguousarray(array, dtype)
+    result = np.empty(array.shape, dtype)
+    for start in range(0, array.shape[-1], _STRIP):
+        result[..., start : start + _STRIP] = array[..., start : start + _STRIP]
+    return result
 
 
 class Tensor(ir.LazyTensor):

@@ -23,7 +23,8 @@ _KINDS = {int(kind): kind for kind in Kind}
 class Reader:
     """Reads one skeleton. `disguised` then names what onnx-ir could not write back."""
 
-    def __init__(self, weights: Mapping[str, Blob]) -> None:
+    def __init__(self, weights: Mapping[str, Blob], node: type[ir.Node] = ir.Node) -> None:
+        self._node = node
         self.disguised: set[str] = set()
         self._weights = weights
         self._scopes: list[Scope] = []
@@ -119,7 +120,7 @@ class Reader:
                 outputs.append(value := ir.Value(name=name))
                 if name:
                     scope[name] = value
-            node = ir.Node(
+            node = self._node(
                 domain := proto.domain,
                 proto.op_type,
                 inputs,

@@ -31,7 +31,7 @@ family = Family("layouts", __doc__)
 
 _WITH_AXIS = {"Concat": None, "LogSoftmax": -1, "Softmax": -1, "Split": 0}  # and its default
 _ON_FIRST_INPUT = (operators.REDUCTIONS - {"ReduceProd"}) | {"Clip", "Pad", "Slice", "Split"}
-_TRANSPOSABLE = ELEMENTWISE | _ON_FIRST_INPUT | {*_WITH_AXIS}
+_TRANSPOSABLE = ELEMENTWISE | _ON_FIRST_INPUT | {*_WITH_AXIS, "PRelu"}
 
 
 class _Transposed(Region):
@@ -84,7 +84,7 @@ class _Transposed(Region):
             return value if tensor is not None or self.facts.rank(value) == 0 else None
         shape = (1,) * (len(perm) - tensor.shape.rank()) + tuple(tensor.shape.numpy())
         return computed(
-            lambda array: np.ascontiguousarray(array.reshape(shape).transpose(perm)),
+            lambda array: array.reshape(shape).transpose(perm),
             [tensor],
             tensor.dtype,
             [shape[axis] for axis in perm],
