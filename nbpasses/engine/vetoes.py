@@ -63,7 +63,7 @@ def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
             *forecast.prunes,
             *dropped,
         ):
-            if (pin := facts.pins.get(part)) is not None:  # type: ignore[call-overload]
+            if (pin := facts.pins.get(part)) is not None:  # type: ignore[arg-type]
                 return pin
     for value in dropped:
         if forecast.readers_left(value) > 0:

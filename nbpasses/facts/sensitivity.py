@@ -1,11 +1,13 @@
-"""The values in which the last bit matters, because they decide a size or an index."""
+"""The values in which the last bit matters, because they decide a size, an index or a step."""
 
 from collections.abc import Iterable
 
 import onnx_ir as ir
 
+from nbpasses.facts import slots
 from nbpasses.facts.facts import Facts
-from nbpasses.facts.graphs import attribute, operands, subgraphs
+from nbpasses.facts.graphs import attribute, operands, optional, subgraphs
+from nbpasses.facts.operators import COMPARISONS
 
 # The inputs that are sizes. Everything that they are computed from decides a size.
 _SIZES = {
@@ -23,7 +25,10 @@ _CHOICES = {
     **dict.fromkeys(("Compress", "Gather", "GatherElements", "GatherND", "Loop"), slice(1, 2)),
     **dict.fromkeys(("ScatterElements", "ScatterND"), slice(1, 2)),
     "NonMaxSuppression": slice(0, 5),
+    # These make a whole step of the last bit, and `41 * (1 / 41)` lies just below one.
+    **dict.fromkeys(("Ceil", "Floor", "Mod", "Round", "Sign", *COMPARISONS), slice(0, 2)),
 }
+_INTEGERS = frozenset(dtype for dtype in ir.DataType if dtype.is_integer())
 _LAYERS = frozenset(("Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"))
 
 
@@ -40,10 +45,15 @@ def sensitive_values(facts: Facts) -> set[ir.Value]:
         stops = [
             attribute(n, "body").outputs[0] for n in nodes if n.op_type == "Loop" and n.version
         ]
+        cuts = [n.inputs[0] for n in nodes if n.op_type == "Cast" and _makes_integers(n)]
         facts.memo["sensitive"] = _sources(seeds(_SIZES), frozenset(), facts) | _sources(
-            seeds(_CHOICES) + stops, _LAYERS, facts
+            seeds(_CHOICES) + stops + cuts, _LAYERS, facts
         )
     return facts.memo["sensitive"]
+
+
+def _makes_integers(cast: ir.Node) -> bool:
+    return cast.version is not None and attribute(cast, "to") in _INTEGERS
 
 
 def _sources(
@@ -52,25 +62,46 @@ def _sources(
     layout, pending = facts.layout, list(seeds)
     found: set[ir.Value] = set()
     crossed: set[object] = set()
+    carriers: dict[ir.Value, list[ir.Value | None]] = {}
     while pending:
         value = pending.pop()
         if value is None or value in found:
             continue
         found.add(value)
         node, graph = value.producer(), value.graph
-        if node is None and graph is not None and value.is_graph_input() and graph not in crossed:
-            crossed.add(graph)
-            if graph in layout.owner:
-                pending += (*layout.owner[graph].inputs, *graph.outputs)
-            elif graph in layout.function_of:
-                calls = layout.callers(layout.function_of[graph])
-                pending += (given for call in calls for given in call.inputs)
+        owner: slots.Owner | None
+        if node is not None:
+            owner = node if subgraphs(node) else layout.callee(node)
+        else:
+            owner = (
+                None if graph is None else layout.owner.get(graph, layout.function_of.get(graph))
+            )
+        if owner is not None:
+            if owner not in crossed:
+                crossed.add(owner)
+                carriers.update(_carriers(owner, facts))
+            pending += carriers.get(value, ())
         elif node is not None and node not in crossed:
             crossed.add(node)
-            if node.op_type in barriers or node.op_type in ("Shape", "Size"):
-                continue
-            pending += operands(node)
-            function = layout.callee(node)
-            for body in subgraphs(node) + ([] if function is None else [function.graph]):
-                pending.extend(body.outputs)
+            if node.op_type not in barriers and node.op_type not in ("Shape", "Size"):
+                pending += operands(node)
+    return found
+
+
+def _carriers(owner: slots.Owner, facts: Facts) -> dict[ir.Value, list[ir.Value | None]]:
+    """For each input of a body and each output of its node, the values that it may be."""
+    bodies, nodes = slots.bodies_of(owner), slots.nodes_of(owner, facts.layout)
+    if isinstance(owner, ir.Node) and not slots.fits_its_bodies(owner):
+        everything = [*owner.inputs, *(value for body in bodies for value in body.outputs)]
+        inner = (value for body in bodies for value in body.inputs)
+        return dict.fromkeys((*inner, *owner.outputs), everything)
+    found = {}
+    for slot in slots.slots(owner):
+        sources: list[ir.Value | None] = []
+        if slot.input is not None:
+            sources += (optional(node, slot.input) for node in nodes)
+            found[bodies[0].inputs[slot.input]] = sources
+        if slot.output is not None:
+            sources += (body.outputs[slots.result_place(slot)] for body in bodies)
+            found.update((v, sources) for n in nodes for v in n.outputs[slot.output :][:1])
     return found

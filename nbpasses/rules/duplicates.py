@@ -1,8 +1,10 @@
 """What is stored or computed twice."""
 
+import functools
 import struct
 from collections import defaultdict
 from collections.abc import Hashable
+from typing import Any
 
 import onnx_ir as ir
 
@@ -11,12 +13,17 @@ from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Keep, Outcome, Replace
 from nbpasses.engine.record import EXACT
 from nbpasses.engine.rule import ANY, CONSTANT, Family
-from nbpasses.facts import effects
+from nbpasses.facts import effects, operators
 from nbpasses.facts.graphs import is_used, node_name, uses
 
 family = Family("eliminate_duplicates", "Store each constant, and compute each value, once.")
 
-_COMMUTATIVE = frozenset(("Add", "And", "BitwiseAnd", "BitwiseOr", "Equal", "Mul", "Or", "Xor"))
+_COMMUTATIVE = operators.names("Add And BitwiseAnd BitwiseOr BitwiseXor Equal Mul Or Sum Xor")
+# Their `axis` counts in the rank of their first input.
+_AXIS_OF_INPUT = operators.names(
+    "ArgMax ArgMin Concat Flatten Gather GatherElements LayerNormalization LogSoftmax Softmax "
+    "Split TopK"
+)
 _SMALL = 64  # elements up to which a constant is told by its bytes, and not by its name
 _KINDS = ir.AttributeType
 
@@ -125,16 +132,30 @@ def _merge(node: ir.Node, twin: ir.Node, facts: Context) -> Outcome:
 
 def node_key(node: ir.Node, facts: Context, local: dict[ir.Value, Hashable]) -> Hashable:
     """Equal for nodes that compute the same. `local` numbers the values of enclosing bodies."""
-    inputs = [local[v] if v in local else _number(v, facts) for v in node.inputs]  # type: ignore[index]
-    ordered = (
-        frozenset(inputs)
-        if node.op_type in _COMMUTATIVE and (node.version or 0) >= 7
-        else (*inputs,)
-    )
-    attributes = node.attributes.data
-    settings = [(name, _setting(attributes[name], facts, local)) for name in sorted(attributes)]
+    inputs = [local[v] if v in local else _number(v, facts) for v in node.inputs]
+    while inputs and inputs[-1] is None and node.version is not None:
+        inputs.pop()
+    commutes = node.op_type in _COMMUTATIVE and len(inputs) == 2 and (node.version or 0) >= 7
+    ordered = frozenset(inputs) if commutes else (*inputs,)
+    given: dict[str, Any] = {
+        name: _setting(attr, facts, local) for name, attr in node.attributes.data.items()
+    }
+    if node.version is not None:
+        given = _defaults(node.op_type, node.version) | given
+        if node.op_type in _AXIS_OF_INPUT and given.get("axis", 0) < 0 and not local:
+            given["axis"] += facts.rank(node.inputs[0]) or 0
+    settings = sorted(given.items())
     named = [bool(value.name) for value in node.outputs]
     return node.op_type, node.domain, node.overload, ordered, *settings, *named
+
+
+@functools.cache
+def _defaults(op_type: str, opset: int) -> dict[str, Any]:
+    """The settings of the attributes that a node may leave out."""
+    formal = operators.signature(op_type, opset)
+    written = [] if formal is None else [a.default_value for a in formal.schema.attributes.values()]
+    attributes = (ir.serde.deserialize_attribute(proto) for proto in written if proto.type)
+    return {attr.name: _plain_setting(attr) for attr in attributes}
 
 
 def _number(value: ir.Value | None, facts: Context) -> Hashable:
@@ -156,14 +177,19 @@ def _setting(attr: ir.Attr, facts: Context, local: dict[ir.Value, Hashable]) -> 
     kind, value = attr.type, attr.value
     if attr.is_ref():
         return "@", attr.ref_attr_name
+    if kind is _KINDS.TENSOR:
+        return _tensor_key(value, _Same(value), facts)
+    return graph_key(value, facts, local) if kind is _KINDS.GRAPH else _plain_setting(attr)
+
+
+def _plain_setting(attr: ir.Attr) -> Hashable:
+    kind, value = attr.type, attr.value
     if kind in (_KINDS.INT, _KINDS.INTS, _KINDS.STRING, _KINDS.STRINGS):
         return value
     if kind in (_KINDS.FLOAT, _KINDS.FLOATS):  # by their bits: 0.0 is not -0.0
         numbers = value if kind is _KINDS.FLOATS else (value,)
         return kind, struct.pack(f"{len(numbers)}d", *numbers)
-    if kind is _KINDS.TENSOR:
-        return _tensor_key(value, _Same(value), facts)
-    return graph_key(value, facts, local) if kind is _KINDS.GRAPH else _Same(attr)
+    return _Same(attr)
 
 
 def graph_key(graph: ir.Graph, facts: Context, outer: dict[ir.Value, Hashable]) -> Hashable:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Keep
-from nbpasses.facts import Facts, dims, operators
+from nbpasses.facts import Facts, dims, operators, slots
 from nbpasses.facts.dims import Shape
 from nbpasses.facts.graphs import attribute, operands, optional, producer, uses
 from nbpasses.rules.patterns import overridable
@@ -139,6 +139,25 @@ def never_negative_zero(value: ir.Value, facts: Facts) -> bool:
     return False
 
 
+def _beyond_scope(output: ir.Value, facts: Facts, may_show: bool) -> list[ir.Value] | None:
+    """The values that a graph's output becomes. None if they are out of sight."""
+    graph, layout = output.graph, facts.layout
+    if graph is None or graph is facts.model.graph:
+        return [] if may_show else None
+    owner = layout.owner.get(graph) or layout.function_of[graph]
+    if len(graph.outputs) > _MOST_STEPS or not (
+        slots.fits_its_bodies(owner) if isinstance(owner, ir.Node) else layout.callers(owner)
+    ):
+        return None
+    found = []
+    for index, value in enumerate(graph.outputs):
+        if value is output and (slot := slots.slot_of_result(owner, index)) is not None:
+            found += [] if slot.input is None else [graph.inputs[slot.input]]
+            for node in slots.nodes_of(owner, layout):
+                found += node.outputs[slot.output :][:1]
+    return found
+
+
 def sign_is_lost(value: ir.Value, facts: Facts, *, may_show: bool = False) -> bool:
     """Whether no output changes if zeros in the value change their sign.
 
@@ -146,9 +165,11 @@ def sign_is_lost(value: ir.Value, facts: Facts, *, may_show: bool = False) -> bo
     """
     pending, seen = [value], {value}
     for value in pending:
-        shows = value.is_graph_output() and not (may_show and value.graph is facts.model.graph)
-        if shows or len(seen) + len(uses(value)) > _MOST_STEPS:
+        beyond = _beyond_scope(value, facts, may_show) if value.is_graph_output() else []
+        if beyond is None or len(seen) + len(uses(value)) + len(beyond) > _MOST_STEPS:
             return False
+        pending += (other for other in beyond if other not in seen)
+        seen.update(beyond)
         for node, index in uses(value):
             kind = node.op_type
             if node.version is None or (

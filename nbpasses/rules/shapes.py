@@ -14,7 +14,7 @@ from nbpasses.engine.record import EXACT
 from nbpasses.engine.rule import SMALL_INTEGERS, Family
 from nbpasses.facts import dims, operators, parameters
 from nbpasses.facts.dims import Dim, Shape
-from nbpasses.facts.graphs import attribute, operands, producer, sole_reader
+from nbpasses.facts.graphs import attribute, operand, operands, producer, sole_reader
 
 family = Family("simplify_shapes", "Fold and share the arithmetic on shapes.")
 
@@ -187,7 +187,7 @@ def reuse_equal_shape(node: ir.Node, facts: Context) -> Outcome:
 
 
 @family.rule(
-    *("Cast", "Concat", "Gather", "Reshape", "Slice", "Unsqueeze", "Where"),
+    *("Cast", "Concat", "Gather", "Reshape", "Shape", "Size", "Slice", "Unsqueeze", "Where"),
     after=(SMALL_INTEGERS,),
     safety=EXACT,
     speculative=True,
@@ -204,6 +204,8 @@ def reuse_equal_shape(node: ir.Node, facts: Context) -> Outcome:
 def shorten_shape_arithmetic(node: ir.Node, facts: Context) -> Outcome:
     """A list of sizes can be put together in fewer steps, from a shape and what is at hand."""
     fact = facts.of(node.outputs[0])
+    if (earlier := _measured_earlier(node, facts)) is not None:
+        return Replace(earlier, min_saving=1)
     if fact.content is None or fact.dtype is not ir.DataType.INT64 or fact.content.ndim != 1:
         return None
     items, nearby = fact.content.tolist(), _ancestry(node, facts)
@@ -227,6 +229,33 @@ def shorten_shape_arithmetic(node: ir.Node, facts: Context) -> Outcome:
     if len(pieces) < 2 or any(piece is None for piece in pieces):
         return None
     return Replace(op.Concat(*pieces, axis=0), min_saving=1)
+
+
+def _measured_earlier(node: ir.Node, facts: Context) -> Draft | None:
+    """The same sizes from an earlier tensor, where one is computed only to be measured."""
+    measure = node if node.op_type in ("Shape", "Size") else producer(node.inputs[0], "Shape")
+    content = facts.of(node.outputs[0]).content
+    if measure is None or content is None or sole_reader(operand(measure)) is None:
+        return None
+    if facts.dtype(node.outputs[0]) is not ir.DataType.INT64 or dims.is_static(content.flat):
+        return None
+    items, found, sources = content.ravel().tolist(), None, [operand(measure)]
+    for value in sources:
+        maker = value.producer()
+        if maker is None or len(sources) > _ANCESTORS or sole_reader(value) is None:
+            continue
+        for source in operands(maker)[:_ANCESTORS]:
+            sources.append(source)
+            if (shape := facts.shape(source)) is None:
+                continue
+            if node.op_type == "Size":
+                found = op.Size(source) if [dims.product(shape)] == items else found
+            elif content.ndim == 1 and items == list(shape):
+                found = op.Shape(source)
+            elif all(item in shape for item in items):
+                places = np.array([*map(shape.index, items)], np.int64).reshape(content.shape)
+                found = op.Gather(op.Shape(source), places)
+    return found
 
 
 def _ancestry(node: ir.Node, facts: Context) -> list[ir.Value]:

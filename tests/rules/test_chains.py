@@ -180,7 +180,7 @@ LOOKALIKES = [
     (K, "a = Div(k, int8:16) b = Div(a, int8:16) y = Cast<to = 1>(b)", "extreme-constants"),
     (E, "a = Mul(e, 1.0e30) y = Mul(a, 1.0e30)", "extreme-constants"),
     (E, "a = Sub(1.0, e) y = Add(a, 1.0e-12)", "extreme-constants"),
-    (E, "a = Div(e, 3.0) b = Mul(a, 3.0) y = Floor(b)", "rounded-next"),
+    (E, "a = Div(e, 3.0) b = Mul(a, 3.0) y = Floor(b)", "decides-size"),
     (E, "a = Neg(e) b = Where(bool:1, e, a) y = Reciprocal(b)", "signed-zero"),
     (
         "float[2,3,3] x",

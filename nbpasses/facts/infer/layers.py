@@ -84,12 +84,20 @@ def pool(node: ir.Node, facts: Facts) -> list[Fact]:
     shape = [batch, channels]
     for size, (reach, stride, padding) in zip(sizes, windows, strict=True):
         # Back ends differ on a last window that is partial, and on a kernel that does not fit.
-        if size is None or _pads_to_same(node):
+        if size is None:
             shape.append(None)
+        elif _pads_to_same(node):
+            plain = max(attribute(node, "dilations", [1])) == 1 and not attribute(node, "ceil_mode")
+            fits = plain and dims.at_most(stride, reach) and dims.at_most(1, size)
+            shape.append(dims.floor_divide(size + stride - 1, stride) if fits else None)
         elif stride == 1 or (
             dims.at_most(reach, size + padding) and not attribute(node, "ceil_mode")
         ):
             shape.append(dims.floor_divide(size + padding - reach, stride) + 1)
+        elif isinstance(size, int) and isinstance(reach, int) and reach <= size:
+            last = -((reach - size - padding) // stride)
+            explicit = attribute(node, "auto_pad", "NOTSET") == "NOTSET"
+            shape.append(last + 1 if explicit and last * stride < size else None)
         elif (
             dims.at_most(reach, size)
             and not padding

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from nbpasses.facts import dims
 from nbpasses.facts.fact import INFERENCES, Fact, infers
 from nbpasses.facts.facts import CALL, GRAPH_INPUT, Facts
-from nbpasses.facts.graphs import attribute, optional
+from nbpasses.facts.graphs import attribute, operand, optional, producer
+from nbpasses.facts.parameters import normalize
 from nbpasses.facts.slots import fits_its_bodies
 
 _LARGEST_CALL = 500  # nodes that one call may expand to and still be looked into
@@ -68,10 +70,18 @@ def _declared(value: ir.Value, facts: Facts) -> Fact:
 
 def _from_callers(function: ir.Function, facts: Facts) -> list[Fact]:
     calls = facts.layout.callers(function)
-    return [
-        _static_part(_common([facts.of(optional(call, index)) for call in calls]))
-        for index in range(len(function.inputs) if calls else 0)
-    ]
+    unknowns: dict[tuple[Any, ...], Any] = {}  # sizes that are equal in each call share one
+    found = []
+    for index, value in enumerate(function.inputs if calls else ()):
+        given = [facts.of(optional(call, index)) for call in calls]
+        fact = _static_part(_common(given))
+        shape = list(fact.shape or ())
+        for axis in (axis for axis, size in enumerate(shape) if size is None):
+            sizes = tuple(each.shape[axis] for each in given if each.shape)
+            own = facts.knowledge.symbol((value, axis), function.graph)
+            shape[axis] = unknowns.setdefault(sizes, own)
+        found.append(Fact(fact.dtype, fact.shape and shape))
+    return found
 
 
 @infers(CALL)
@@ -145,8 +155,15 @@ def loop(node: ir.Node, facts: Facts) -> list[Fact]:
         return []
     body: ir.Graph = attribute(node, "body")
     carried = _carried(node, facts)
-    # With no trips, even the rank of a scan output is up to the back end.
-    return carried + [Fact(facts.dtype(value)) for value in body.outputs[1 + len(carried) :]]
+    limit, condition = node.inputs[:2]
+    starts = condition is None or facts.ints(condition) == [1]
+    goes_on = body.outputs[0]
+    while (copy := producer(goes_on, "Identity")) is not None:
+        goes_on = operand(copy)
+    counts = starts and (goes_on is body.inputs[1] or facts.ints(goes_on) == [1])
+    trips = (facts.content(limit) or [0])[0] if counts else 0
+    rows = (_static_part(facts.of(value)) for value in body.outputs[1 + len(carried) :])
+    return carried + [_stacked(row, trips, 0) for row in rows]
 
 
 @infers("Scan")
@@ -156,4 +173,16 @@ def scan(node: ir.Node, facts: Facts) -> list[Fact]:
     body: ir.Graph = attribute(node, "body")
     inputs = _body_inputs(node, facts)
     states = inputs[: len(inputs) - attribute(node, "num_scan_inputs")]
-    return states + [Fact(facts.dtype(value)) for value in body.outputs[len(states) :]]
+    scanned = facts.shape(node.inputs[len(states)])
+    trips = scanned[attribute(node, "scan_input_axes", [0])[0]] if scanned else 0
+    rows = [_static_part(facts.of(value)) for value in body.outputs[len(states) :]]
+    axes = attribute(node, "scan_output_axes", [0] * len(rows))
+    return states + [_stacked(row, trips, axis) for row, axis in zip(rows, axes, strict=True)]
+
+
+def _stacked(row: Fact, trips: dims.Dim, axis: int) -> Fact:
+    """A scan output. With no trips, even its rank is up to the back end."""
+    if row.shape is None or not dims.at_most(1, trips):
+        return Fact(row.dtype)
+    axis = normalize(axis, len(row.shape) + 1)
+    return Fact(row.dtype, (*row.shape[:axis], trips, *row.shape[axis:]))

@@ -68,7 +68,8 @@ def _does_without(node: ir.Node, index: int, narrow: Shape, facts: Context) -> b
         plain = leading and len(narrow) >= 2 and wide is not None and wide[-len(narrow) :] == narrow
         return index == 1 and plain and left is not None and len(left) >= len(wide or ())
     # Back ends have other ways to raise to a single power, or to raise a single number.
-    if not is_op(node, *operators.BROADCASTING) or node.op_type == "Pow" or result is None:
+    single = node.op_type == "Pow" and not (narrow and wide and narrow[-1] == wide[-1] != 1)
+    if not is_op(node, *operators.BROADCASTING) or single or result is None:
         return False
     others = broadcast(*shapes)
     if others is None or not (others == result or covers(others, wide)):
@@ -213,7 +214,11 @@ def merge_into_fill(node: ir.Node, facts: Context) -> Outcome:
     with np.errstate(all="ignore"):
         if node.op_type == "Cast":
             number = numbers[0].astype(dtype.numpy())
-            exact = dtype is ir.DataType.BOOL or number.item() == numbers[0].item()
+            given = numbers[0].item()
+            cut = np.trunc(given) if dtype.is_integer() and isinstance(given, float) else given
+            rounds_once = facts.dtype(filled) is ir.DataType.FLOAT or dtype is ir.DataType.FLOAT
+            exact = dtype is ir.DataType.BOOL or number.item() == cut
+            exact = exact or (rounds_once and dtype.is_floating_point() and np.isfinite(number))
         else:
             number = _ON_FILLS[node.op_type](*numbers)
             exact = dtype is not ir.DataType.FLOAT16

@@ -9,7 +9,6 @@ from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Draft, Keep, Outcome, Replace, op
 from nbpasses.engine.record import EXACT, ROUNDING
 from nbpasses.engine.rule import Family
-from nbpasses.facts import operators
 from nbpasses.facts.graphs import attribute, is_op, operands, producer, uses
 from nbpasses.rules.chains.links import PLAIN
 from nbpasses.rules.elements import MOST_ELEMENTS, is_whole
@@ -131,13 +130,14 @@ def _merged_floats(inner: _Step, outer: _Step, facts: Context) -> Replace | Keep
             return _EXTREME
         return Replace(_shifted(inner.source, negated, total), absorbs=[inner.node])
     if not scales[1]:
-        return None
+        return _merged_shifts(inner, outer, facts)
     if scales[0]:
         if ends_a_formula(inner.source):
             return None
         a, b = _factor(inner), _factor(outer)
         strays = np.minimum(np.abs(np.log2(np.abs(a))), np.abs(np.log2(np.abs(b))))
-        if not _is_ordinary(a * b, _WIDEST**4) or not np.all(strays < np.log2(_WIDEST)):
+        factors = (a * b)[(a != 0) & (b != 0)]
+        if not _is_ordinary(factors, _WIDEST**4) or not np.all(strays < np.log2(_WIDEST)):
             return _EXTREME
         product = np.asarray(a * b, dtype)
         return Replace(op.Mul(inner.source, product), absorbs=[inner.node])
@@ -153,11 +153,39 @@ def _merged_floats(inner: _Step, outer: _Step, facts: Context) -> Replace | Keep
     return Replace(op.like(inner.node, *inputs), absorbs=[first.node, inner.node])
 
 
+def _merged_shifts(scale: _Step, last: _Step, facts: Context) -> Replace | None:
+    """(x + a) * b + c is x * b + (a * b + c)."""
+    first = _step(producer(scale.source, *_SHIFTS), facts)
+    if first is None or not _fit(first, scale, last):
+        return None
+    if any(step.flipped and step.node.op_type == "Sub" for step in (first, last)):
+        return None
+    (_, a, c), b = _shifts(first, last, np.float64), _factor(scale)
+    # What is left of a large `a`, or of an x close to -a, would drown in the new rounding.
+    if not (_is_ordinary(b, _WIDEST) and np.abs(a).max() <= 16 and _is_ordinary(c / b, 4096)):
+        return None
+    total = np.asarray(a * b + c, last.constant.dtype)
+    if np.abs(a * b).max() > 16 * np.abs(total).max():
+        return None
+    inputs = [first.source if value is scale.source else value for value in scale.node.inputs]
+    merged = op.Add(op.like(scale.node, *inputs), total)
+    return Replace(merged, absorbs=[first.node, scale.node])
+
+
+def _merged_halves(inner: _Step, outer: _Step, facts: Context) -> Replace | Keep | None:
+    """In float16, only factors whose product needs no rounding merge."""
+    if not {inner.node.op_type, outer.node.op_type} <= set(_SCALES):
+        return None
+    product = _factor(inner) * _factor(outer)
+    held = np.array_equal(product.astype(np.float16), product)
+    return _merged_floats(inner, outer, facts) if held else _EXTREME
+
+
 def _is_stepped(value: ir.Value, facts: Context) -> bool:
     """Whether a reader turns the last bit of the value into a whole step."""
     return len(uses(value)) <= 16 and any(
-        is_op(node, "Ceil", "Floor", "Mod", "Round", "Sign", *operators.COMPARISONS)
-        or (is_op(node, "Cast") and is_whole(ir.DataType(attribute(node, "to"))))
+        is_op(node, "QuantizeLinear")
+        or (is_op(node, "Cast") and attribute(node, "to") == ir.DataType.BOOL)
         for node, _ in uses(value)
     )
 
@@ -174,10 +202,11 @@ def _is_stepped(value: ir.Value, facts: Context) -> bool:
 def merge_float_constants(node: ir.Node, facts: Context) -> Outcome:
     """Constants that scale or shift a value in turn can be combined first."""
     pair = _pair(node, facts)
-    if pair is None or pair[1].constant.dtype not in (np.float32, np.float64):
+    if pair is None or pair[1].constant.dtype not in (np.float16, np.float32, np.float64):
         return None
     with np.errstate(all="ignore"):
-        outcome = _merged_floats(*pair, facts)
+        half = pair[1].constant.dtype == np.float16
+        outcome = (_merged_halves if half else _merged_floats)(*pair, facts)
     if isinstance(outcome, Replace) and _is_stepped(node.outputs[0], facts):
         return Keep("rounded-next", "its result is rounded or compared, where the last bit matters")
     return outcome

@@ -364,10 +364,10 @@ def _reference(proto: onnx.NodeProto, opset: int) -> Callable[..., list[np.ndarr
             if (size.prod() if proto.op_type == "ReduceProd" else np.square(size).sum()) >= 2**31:
                 raise Undefined("the integers may overflow")
         feed = {f"in{index}": array for index, array in enumerate(arrays)}
-        ends = [[onnx.ValueInfoProto(name=name) for name in side] for side in (feed, proto.output)]
-        graph = onnx.helper.make_graph([proto], "fold", *ends)
+        given, made = ([onnx.ValueInfoProto(name=n) for n in side] for side in (feed, proto.output))
+        graph = onnx.helper.make_graph([proto], "fold", given, made)
         try:
-            return list(ReferenceEvaluator(graph, opsets={"": opset}).run(None, feed))
+            return [*map(np.asarray, ReferenceEvaluator(graph, {"": opset}).run(None, feed))]
         except Exception as error:  # it raises every kind
             raise Undefined("they do not fit the operator") from error
 

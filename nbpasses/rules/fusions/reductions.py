@@ -13,6 +13,7 @@ from nbpasses.rules.fusions.formulas import (
     family,
     is_float,
     line,
+    number,
     reduction,
     squared,
 )
@@ -111,10 +112,11 @@ def fuse_reduction(node: ir.Node, facts: Context) -> Outcome:
         elif (step := producer(x, "Abs", "Exp")) is not None:
             starts.insert(0, (step.op_type, operand(step)))
     ends: list[tuple[str | None, ir.Value]] = [(None, total)]
-    if (reader := sole_reader(total, "Sqrt", "Log", "Mul", "Div")) is not None:
-        ends.insert(
-            0, ("mean" if _averages(reader, node, facts) else reader.op_type, reader.outputs[0])
-        )
+    if (reader := sole_reader(total, "Sqrt", "Log", "Mul", "Div", "Pow")) is not None:
+        kind = "mean" if _averages(reader, node, facts) else reader.op_type
+        if kind == "Pow" and number(reader.inputs[1], total, facts) == 0.5:
+            kind = "Sqrt"
+        ends.insert(0, (kind, reader.outputs[0]))
     for after, end in ends:
         for before, start in starts:
             if (kind := _SUMS.get((before, after), node.op_type)) != node.op_type:

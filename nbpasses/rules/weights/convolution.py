@@ -89,13 +89,19 @@ def fuse_into_conv_output(node: ir.Node, facts: Context) -> Outcome:
     if conv is None:
         return None
     filters = _Filters.of(conv, facts)
-    channels = filters.channels(output=True) if filters else 0
-    affine = filters and as_affine(node, facts, filters.rank, 1, channels)
-    bias = bias_of(conv, facts, channels)
-    if filters is None or affine is None or bias is None:
+    shape, dtype = facts.shape(conv.outputs[0]) or (0, 0), facts.dtype(conv.outputs[0])
+    channels = shape[1]
+    if not isinstance(channels, int) or not channels or dtype is None or dtype not in FLOATS:
+        return None
+    affine, bias = as_affine(node, facts, len(shape), 1, channels), bias_of(conv, facts, channels)
+    # A shift alone leaves the weights as they are, so they need not be constants.
+    shifts = affine and affine.scale is None and not producer(conv.inputs[1], "DequantizeLinear")
+    if affine is None or bias is None or not (filters or shifts):
         return _weight_obstacle(conv, node, facts)
-    weight = conv.inputs[1] if affine.scale is None else filters.scaled(affine.scale, output=True)
-    new_bias = shifted(bias, affine, filters.weight.dtype)
+    weight = conv.inputs[1]
+    if filters and affine.scale is not None:
+        weight = filters.scaled(affine.scale, output=True)
+    new_bias = shifted(bias, affine, dtype)
     if weight is None or new_bias is None:
         return EXTREME
     unbiased = optional(conv, 2) is None and affine.shift is None
@@ -174,7 +180,7 @@ def _scale_past_shift(
 ) -> Replace | None:
     """`x * a + b` is `(x + b / a) * a`, and that scale can go into a convolution that pads."""
     mul = producer(data_input(add, facts), "Mul", "Div") if add.op_type == "Add" else None
-    affine = mul and _input_affine(mul, filters, facts)
+    affine = _input_affine(mul, filters, facts) if mul else None
     if mul is None or affine is None or affine.scale is None or not sole_reader(mul.outputs[0]):
         return None
     weight = filters.scaled(affine.scale, output=False)

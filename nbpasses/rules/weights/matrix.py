@@ -48,6 +48,7 @@ def _weight(product: ir.Node, facts: Context) -> ir.TensorProtocol | None:
 
 @family.rule(
     "Add",
+    "Sub",
     after=_PRODUCTS,
     safety=ROUNDING,
     example="""g (float[N,2] x) => (float[N,2] y)
@@ -59,33 +60,53 @@ def _weight(product: ir.Node, facts: Context) -> ir.TensorProtocol | None:
         y = Add(t, z) }""",
 )
 def fuse_bias_into_gemm(node: ir.Node, facts: Context) -> Outcome:
-    """A product of two matrices and the Add after it are one Gemm."""
-    for result, addend in (node.inputs, node.inputs[::-1]):
+    """A product of two matrices and the Add or Sub after it are one Gemm."""
+    for result, addend in (node.inputs, node.inputs[::-1])[: 1 + (node.op_type == "Add")]:
         product = producer(result, *_PRODUCTS)
-        if product is None or result is addend or optional(product, 2) is not None:
+        if product is None or result is addend:
             continue
+        beta = -1.0 if node.op_type == "Sub" else None
+        if optional(product, 2) is not None:
+            addend, beta = _joined_bias(product, node, facts), None
+            if addend is None:
+                continue
         if [*map(facts.rank, product.inputs[:2])] != [2, 2] or not _is_plain_float(product, facts):
             continue
         if facts.shape(node.outputs[0]) != facts.shape(result):
-            why = f"the Add may widen the result of {node_name(product)}, which Gemm cannot"
+            why = f"it may widen the result of {node_name(product)}, which Gemm cannot"
             return Keep("broadcasts", why, involves=(node_name(product),))
         inner = facts.shape(product.inputs[0])[not attribute(product, "transA", 0)]  # type: ignore[index]
         if inner != 0:
             return Replace(
-                _as_gemm(product, *product.inputs[:2], addend, beta=None), absorbs=[product]
+                _as_gemm(product, *product.inputs[:2], addend, beta=beta), absorbs=[product]
             )
     return None
 
 
+def _joined_bias(gemm: ir.Node, node: ir.Node, facts: Context) -> Any:
+    """One bias for a Gemm's own and the shift after it, where its weights are computed."""
+    columns, dtype = (facts.shape(gemm.outputs[0]) or (0,))[-1], facts.dtype(gemm.outputs[0])
+    if _weight(gemm, facts) is not None or not isinstance(columns, int) or dtype is None:
+        return None
+    affine, bias = as_affine(node, facts, 2, 1, columns), bias_of(gemm, facts, columns)
+    if affine is None or bias is None:
+        return None
+    return shifted(bias * attribute(gemm, "beta", 1), affine, dtype)
+
+
 @family.rule(
     *_PRODUCTS,
+    "Transpose",
+    after=("Transpose", *_PRODUCTS),
     safety=ROUNDING,
     example="""g (float[2,3] a, float[4,3] b) => (float[2,4] y) {
         t = Transpose(b)
         y = MatMul(a, t) }""",
 )
 def fuse_transpose_into_gemm(node: ir.Node, facts: Context) -> Outcome:
-    """Gemm can read either matrix transposed."""
+    """Gemm can read either matrix transposed, and so also give a transposed product."""
+    if node.op_type == "Transpose":
+        return _transposed_product(node, facts)
     for index, flag in enumerate(("transA", "transB")):
         transpose = producer(node.inputs[index], "Transpose")
         if transpose is None or not sole_reader(transpose.outputs[0]):
@@ -99,6 +120,25 @@ def fuse_transpose_into_gemm(node: ir.Node, facts: Context) -> Outcome:
             inputs[index] = transpose.inputs[0]
             return Replace(_as_gemm(node, *inputs, **{flag: int(not attribute(node, flag, 0))}))
     return None
+
+
+def _transposed_product(node: ir.Node, facts: Context) -> Outcome:
+    product = producer(node.inputs[0], *_PRODUCTS)
+    if product is None or optional(product, 2) is not None or not sole_reader(product.outputs[0]):
+        return None
+    a, b = product.inputs[:2]
+    if [facts.rank(a), facts.rank(b)] != [2, 2] or parameters.perm(node, facts) != [1, 0]:
+        return None
+    # Back ends pack a weight ahead of time only if it is on the right.
+    if not _is_plain_float(product, facts) or _is_large(b, facts):
+        return None
+    flags = [int(not attribute(product, flag, 0)) for flag in ("transB", "transA")]
+    return Replace(_as_gemm(product, b, a, transA=flags[0], transB=flags[1]))
+
+
+def _is_large(weight: ir.Value | None, facts: Context) -> bool:
+    tensor = facts.tensor(weight)
+    return bool(producer(weight, "DequantizeLinear")) or (tensor is not None and tensor.size > 4096)
 
 
 @family.rule(
@@ -122,7 +162,7 @@ def fuse_into_matrix_output(node: ir.Node, facts: Context) -> Outcome:
         return None  # mostly the first step of a formula such as Gelu, which is no near miss
     add = producer(source, "Add") if node.op_type in ("Mul", "Div") else None
     product = producer(source if add is None else data_input(add, facts), *_PRODUCTS)
-    weight = product and _weight(product, facts)
+    weight = _weight(product, facts) if product else None
     if (
         product is None
         or weight is None
@@ -133,7 +173,7 @@ def fuse_into_matrix_output(node: ir.Node, facts: Context) -> Outcome:
     columns, is_gemm = weight.shape.numpy()[across], product.op_type == "Gemm"
     # Whatever the rank is, a vector or a scalar runs along the last axis.
     affine = as_affine(node, facts, rank or 1, (rank or 1) - 1, columns)
-    first = add and as_affine(add, facts, rank or 1, (rank or 1) - 1, columns)
+    first = as_affine(add, facts, rank or 1, (rank or 1) - 1, columns) if add else None
     bias = first.shift if first else bias_of(product, facts, columns)
     if affine is None or bias is None or (add is not None and (first is None or is_gemm)):
         return None
@@ -240,7 +280,8 @@ def _path_to_weights(node: ir.Node, value: ir.Value, facts: Context) -> list[ir.
 @family.rule(
     "Mul",
     "Div",
-    after=_PRODUCTS,
+    *_PRODUCTS,
+    after=("Div", "Mul", *_PRODUCTS),
     safety=ROUNDING,
     since=11,
     example="""g (float[2,3] a, float[3,4] b) => (float[2,4] y) <float eight = {8}> {
@@ -249,20 +290,36 @@ def _path_to_weights(node: ir.Node, value: ir.Value, facts: Context) -> list[ir.
 )
 def fuse_scale_into_gemm(node: ir.Node, facts: Context) -> Outcome:
     """Gemm can scale a product of two matrices by itself."""
-    product = producer(data_input(node, facts), *_PRODUCTS)
-    if product is None or facts.dtype(node.outputs[0]) is not ir.DataType.FLOAT:
-        return None  # alpha is a float32
+    if node.op_type not in _PRODUCTS:
+        product = producer(data_input(node, facts), *_PRODUCTS)
+        return None if product is None else _scaled_gemm(product, node, facts)
+    scales = (producer(value, "Div", "Mul") for value in node.inputs[:2])
+    found = (_scaled_gemm(node, s, facts) for s in scales if s and sole_reader(s.outputs[0]))
+    return next(filter(None, found), None)
+
+
+def _scaled_gemm(product: ir.Node, scale: ir.Node, facts: Context) -> Replace | None:
+    """The product with a scale of its result, or of one of its matrices, as its own factors."""
     if [*map(facts.rank, product.inputs[:2])] != [2, 2] or not _is_plain_float(product, facts):
         return None
-    affine = as_affine(node, facts, 2, 1, 1)
-    if affine is None or affine.scale is None:
+    affine = as_affine(scale, facts, 2, 1, 1)
+    if affine is None or affine.scale is None or facts.rank(affine.source) != 2:
         return None
-    alpha, beta = (attribute(product, name, 1) * affine.scale[0] for name in ("alpha", "beta"))
+    follows, dtype = affine.source is product.outputs[0], facts.dtype(product.outputs[0])
+    alpha, beta = attribute(product, "alpha", 1) * affine.scale[0], attribute(product, "beta", 1)
     biased = optional(product, 2) is not None
-    if not all(2.0**-40 < abs(factor) < 2.0**40 for factor in (alpha, beta)[: 1 + biased]):
+    factors = [alpha, beta * affine.scale[0] if follows else beta][: 1 + biased]
+    if not all(2.0**-40 < abs(factor) < 2.0**40 for factor in factors):
         return None
-    fused = _as_gemm(product, *product.inputs, alpha=alpha, beta=beta if biased else None)
-    return Replace(fused, absorbs=[product])
+    if dtype is not ir.DataType.FLOAT and any(float(np.float32(f)) != f for f in factors):
+        return None  # the factors are held in float32
+    # A scale that comes first may be what keeps the sums from overflowing.
+    risky = dtype is ir.DataType.FLOAT16 or abs(affine.scale[0]) < 2.0**-10
+    if not follows and (risky or ends_a_formula(affine.source)):
+        return None
+    inputs = [affine.source if value is scale.outputs[0] else value for value in product.inputs]
+    fused = _as_gemm(product, *inputs, alpha=alpha, beta=factors[1] if biased else None)
+    return Replace(fused, absorbs=[product] if follows else [])
 
 
 @family.rule(
@@ -280,8 +337,8 @@ def fuse_scale_into_gemm(node: ir.Node, facts: Context) -> Outcome:
 def unflatten_product(node: ir.Node, facts: Context) -> Outcome:
     """MatMul takes a stack of rows as it is, so flattening it and restoring it can go."""
     product = producer(node.inputs[0], *_PRODUCTS)
-    flatten = product and producer(product.inputs[0], "Reshape", "Flatten")
-    weight = flatten and product and _weight(product, facts)
+    flatten = producer(product.inputs[0], "Reshape", "Flatten") if product else None
+    weight = _weight(product, facts) if flatten and product else None
     if product is None or flatten is None or weight is None:
         return None
     before, flat = facts.shape(flatten.inputs[0]), facts.shape(flatten.outputs[0])

@@ -9,8 +9,11 @@ from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Keep, Outcome, Replace, op
 from nbpasses.engine.record import ROUNDING
 from nbpasses.facts import dims, parameters
-from nbpasses.facts.graphs import attribute, optional, producer
+from nbpasses.facts.graphs import attribute, is_op, optional, producer, uses
+from nbpasses.rules.elements import extremes
 from nbpasses.rules.weights.affine import family
+
+_MOST_READERS = 8
 
 
 def _spatial_padding(
@@ -53,7 +56,7 @@ def _spatial_padding(
 def fuse_pad_into_conv(node: ir.Node, facts: Context) -> Outcome:
     """A convolution can pad with zeros by itself."""
     pad = producer(node.inputs[0], "Pad")
-    found = pad and _spatial_padding(pad, node, facts)
+    found = _spatial_padding(pad, node, facts) if pad else None
     if pad is None or found is None:
         return None
     amounts, value = found
@@ -66,11 +69,19 @@ def fuse_pad_into_conv(node: ir.Node, facts: Context) -> Outcome:
     if total.min() < 0 or "output_shape" in node.attributes:
         return None
     fused = op.like(node, pad.inputs[0], *node.inputs[1:], pads=total.tolist(), auto_pad=None)
-    return Replace(fused, absorbs=[pad])
+    # A Pad that several convolutions read goes with the last of them.
+    padded = pad.outputs[0]
+    goes = len(uses(padded)) <= _MOST_READERS and not padded.is_graph_output()
+    goes = goes and all(
+        is_op(reader, "Conv") and not index and _spatial_padding(pad, reader, facts)
+        for reader, index in uses(padded)
+    )
+    return Replace(fused, absorbs=[] if goes else [pad])
 
 
 @family.rule(
     "AveragePool",
+    "LpPool",
     "MaxPool",
     safety=ROUNDING,
     example="""g (float[1,1,4] x) => (float[1,1,5] y) <int64[6] pads = {0, 0, 1, 0, 0, 1}> {
@@ -83,16 +94,19 @@ def fuse_pad_into_conv(node: ir.Node, facts: Context) -> Outcome:
 def fuse_pad_into_pool(node: ir.Node, facts: Context) -> Outcome:
     """An average can count padded zeros itself, and a maximum can pad with what never wins."""
     pad = producer(node.inputs[0], "Pad")
-    found = pad and _spatial_padding(pad, node, facts)
+    found = _spatial_padding(pad, node, facts) if pad else None
     if pad is None or found is None or len(node.outputs) > 1:
         return None
     (amounts, value), own = found, np.array(attribute(node, "pads", 0))
+    is_norm = node.op_type == "LpPool"  # to which a zero adds nothing
     if node.op_type == "MaxPool":
-        if not (value == -np.inf or (value == 0 and producer(pad.inputs[0], "Relu"))):
+        dtype = facts.dtype(pad.inputs[0])
+        lowest = -np.inf if dtype is None else extremes(dtype.numpy())[0]
+        if not (value == lowest or (value == 0 and producer(pad.inputs[0], "Relu"))):
             return Keep(
                 "pad-value", f"a padded {value} may be the maximum; a pool's padding never is"
             )
-    elif value != 0 or (own.any() and not attribute(node, "count_include_pad", 0)):
+    elif value != 0 or (own.any() and not attribute(node, "count_include_pad", is_norm)):
         return Keep("pad-value", "the pool cannot count its padding as the Pad and it do together")
     total, kernel = amounts + own, np.tile(attribute(node, "kernel_shape"), 2)
     dilated = max(attribute(node, "dilations", [1])) > 1
