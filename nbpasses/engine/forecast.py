@@ -151,7 +151,7 @@ class Forecast:
             if (owners.get(target) if isinstance(target, ir.Graph) else target) in self.dying:
                 del self.prunes[target]
         for old in list(self.mapping):
-            if old.graph is not self.proposal.lift and owners.get(old.graph) in self.dying:  # type: ignore[arg-type]
+            if old.graph is not self.proposal.lift and owners.get(old.graph) in self.dying:  # type: ignore[arg-type,operator]
                 del self.mapping[old]
         needed = {given for spelled in self.drafts.values() for given in spelled.inputs}
         needed.update(

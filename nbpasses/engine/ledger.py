@@ -60,4 +60,4 @@ class Ledger:
         return Keep("not-accepted", f"the change {change_id} was not accepted")
 
     def keep(self, member: Member, place: Place, keep: Keep) -> None:
-        self.kept.append(Kept(member.pass_name, member.name, *place[:3], *keep))
+        self.kept.append(Kept._make((member.pass_name, member.name, *place[:3], *keep)))

@@ -136,7 +136,7 @@ def substitute(dim: Dim, value_of: Callable[[Atom], Dim]) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)  # type: ignore[type-var]
+    return math.prod(dims)
 
 
 def is_static(dims: Iterable[object]) -> bool:

@@ -65,7 +65,7 @@ def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
-    found = []
+    found: list[ir.Graph] = []
     for attr in node.attributes.data.values():
         kind = attr.type
         if (kind is _GRAPH or kind is _GRAPHS) and attr.value is not None:

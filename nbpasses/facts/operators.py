@@ -69,7 +69,7 @@ def signature(op_type: str, opset: int, domain: str = "") -> Signature | None:
         range(schema.min_output, schema.max_output + 1),
         tuple(index for index, option in enumerate(options) if option != kinds.Optional),
         kinds.Variadic in options and kinds.Optional not in options,
-        {name: ir.AttributeType(int(attr.type)) for name, attr in schema.attributes.items()},
+        {name: ir.AttributeType(int(attr.type)) for name, attr in schema.attributes.items()},  # type: ignore[call-overload]
         frozenset(name for name, attr in schema.attributes.items() if attr.required),
     )
 

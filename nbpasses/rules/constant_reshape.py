@@ -39,7 +39,7 @@ def reshape_constant(node: ir.Node, facts: Context) -> Outcome:
     try:
         if given is not None and facts.rank(given) != 1:
             raise ValueError("a shape must be a list")
-        shape = reshape_result(tensor.shape.numpy(), target, attribute(node, "allowzero", 0))
+        shape = reshape_result(facts.shape(node.inputs[0]), target, attribute(node, "allowzero", 0))
     except ValueError as error:
         return Keep("illegal-shape", f"{list(tensor.shape)} cannot become {target}: {error}")
     # If others read the constant too, the file would hold it twice.

@@ -3,10 +3,10 @@ import sys
 
 import onnx
 import pytest
+from support import assert_equivalent, ops, optimized, parse, reasons
 
 import nbpasses as nbp
 from nbpasses.engine.run import run
-from support import assert_equivalent, ops, optimized, parse, reasons
 
 MODEL = """g (float[2,3] x) => (float[2,3] y) <float one = {1}> {
     [copy] a = Identity(x)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from onnx import numpy_helper
+from support import ops, optimized, parse, reasons
 
 import nbpasses as nbp
-from support import ops, optimized, parse, reasons
 
 BRANCH = """If(c) <then_branch = a () => (float[3] {0}) {{ {0} = {2}(x) }},
     else_branch = b () => (float[3] {1}) {{ {1} = Neg(x) }}>"""
@@ -33,7 +33,8 @@ def test_two_nodes_merge_only_if_they_must_agree(first, second, merged):
 
 
 def test_a_branch_reads_an_earlier_outer_twin_but_not_a_later_one():
-    inner = "r = If(c) <then_branch = a () => (float[3] p) { s = Sin(x) p = Abs(s) }, else_branch = b () => (float[3] q) { q = Neg(x) }>"
+    inner = """r = If(c) <then_branch = a () => (float[3] p) { s = Sin(x) p = Abs(s) },
+        else_branch = b () => (float[3] q) { q = Neg(x) }>"""
     for body, count in ((f"t = Sin(x) {inner}", 1), (f"{inner} t = Sin(x)", 2)):
         text = f"g (bool c, float[3] x) => (float[3] y) {{ {body} y = Add(t, r) }}"
         assert ops(optimized(text, only="eliminate_duplicates").model).count("Sin") == count

@@ -2,9 +2,9 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from support import fired, ops, optimized, parse, reasons
 
 import nbpasses as nbp
-from support import fired, ops, optimized, parse, reasons
 
 RNG = np.random.default_rng(0)
 
@@ -142,7 +142,8 @@ def test_a_long_chain_on_a_large_constant_neither_recurses_nor_doubles():
 
 def reshape_of(array, shape, extra="", opset=21, attributes=""):
     model = parse(f"""<ir_version: 10, opset_import: ["": {opset}]>
-        g () => (float[?,?] y{extra and ", float[?] z"}) {{ y = Reshape{attributes}(w, s) {extra} }}""")
+        g () => (float[?,?] y{extra and ", float[?] z"})
+        {{ y = Reshape{attributes}(w, s) {extra} }}""")
     model.graph.initializer.append(numpy_helper.from_array(array, "w"))
     model.graph.initializer.append(numpy_helper.from_array(np.int64(shape), "s"))
     model.graph.output[0].type.tensor_type.elem_type = model.graph.initializer[0].data_type

@@ -1,8 +1,8 @@
 import onnx
 import pytest
+from support import fired, ops, optimized, parse, reasons
 
 import nbpasses as nbp
-from support import fired, ops, optimized, parse, reasons
 
 explain = nbp.passes.eliminate_identity.explain
 TF = "ai.onnx.converters.tensorflow"

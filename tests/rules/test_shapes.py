@@ -1,5 +1,4 @@
 import pytest
-
 from support import ops, optimized, parse, reasons
 
 SIZES = {"N": (0, 1, 2), "L": (0, 1, 3), "M": (1, 3)}
@@ -80,7 +79,8 @@ def test_arithmetic_on_an_integer_input_may_overflow_and_is_left_alone():
 def test_a_stale_declared_shape_is_not_believed(where):
     stale = "float[1,3] t"
     model = parse(f"""g (float[N,3] x) => (int64[2] y{f", {stale}" * (where == "output")})
-        {f"<{stale}>" * (where == "value_info")} {{ u = Relu(x)  t = Identity(u)  y = Shape(t) }}""")
+        {f"<{stale}>" * (where == "value_info")}
+        {{ u = Relu(x)  t = Identity(u)  y = Shape(t) }}""")
     result = optimized(model).model
     assert "Shape" in ops(result)
     assert not any(info.type.tensor_type.shape.dim for info in result.graph.value_info)

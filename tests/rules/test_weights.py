@@ -3,9 +3,9 @@ import re
 import numpy as np
 import pytest
 from onnx import numpy_helper
+from support import ops, optimized, parse, reasons
 
 import nbpasses as nbp
-from support import ops, optimized, parse, reasons
 
 
 def model_of(inputs, body, opset=20):
@@ -112,5 +112,6 @@ def test_what_stops_a_fusion_is_named(body, options, reason):
 
 
 def test_a_large_shared_weight_is_not_copied_for_each_reader():
-    body = "s = Conv(x, w_64x4x3) t = Conv(z, w_64x4x3) a = Mul(s, a_64x1) b = Mul(t, b_64x1) y = Sub(a, b)"
+    body = """s = Conv(x, w_64x4x3) t = Conv(z, w_64x4x3)
+        a = Mul(s, a_64x1) b = Mul(t, b_64x1) y = Sub(a, b)"""
     assert reasons(optimized(model_of(f"{IMAGE}, float[N,4,5] z", body))) == ["would-grow"] * 2

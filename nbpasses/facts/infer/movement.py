@@ -232,7 +232,7 @@ def split(node: ir.Node, facts: Facts) -> list[Fact]:
 
 def take_windows(array: np.ndarray, cuts: dict[int, parameters.Cut]) -> np.ndarray:
     """Slice an array by cuts that hold plain numbers."""
-    index = [slice(None)] * array.ndim
+    index: list[Any] = [slice(None)] * array.ndim
     for axis, cut in cuts.items():
         window: Any = cut.window(array.shape[axis])
         stop = window[0] + window[1] * cut.step
