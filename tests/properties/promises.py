@@ -176,6 +176,8 @@ def _compare(original, feed, outputs, session, rounds):
         alike = expected.shape == actual.shape
         if alike and expected.tobytes() == actual.tobytes():
             continue
+        if quirks.is_collected_from_no_trip(original.model, name, expected, actual):
+            continue
         wrong = differing(expected, actual) if alike else np.array(True)
         if wrong.any() and (rounds or original.has_float16):
             wrong = original.shaker.beyond_rounding(feed, name, expected, actual)

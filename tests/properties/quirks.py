@@ -30,6 +30,13 @@ def explain(original, result, feed, rounds):
     )
 
 
+def is_collected_from_no_trip(model, name, expected, actual):
+    """The shape of such an output is whatever onnxruntime happens to infer for the body."""
+    loops = [node for node in model.graph.node if node.op_type == "Loop"]
+    collected = any(name in node.output[len(node.input) - 2 :] for node in loops)
+    return collected and expected.shape[:1] == actual.shape[:1] == (0,)
+
+
 def _is_about_to_overflow(array):
     """So near the greatest float, any other order of a sum or a product may overflow."""
     return (np.isfinite(array) & (np.abs(array) > np.finfo(array.dtype).max / 100)).any()

@@ -75,6 +75,12 @@ FOUND = {
             sizes = Concat<axis = 0>(head, rows)
             y = Resize(image, "", "", sizes)
         }""",
+    "a Scan and the Scan in it need their inputs only to count trips": """
+        g (float[2] x, float[2,3] a, float[2] b) => (float[2,3,2] y) {
+            y = Scan(a, b) <num_scan_inputs = 2, body = o (float[3] p, float q) => (float[3,2] t) {
+                t = Scan(p) <num_scan_inputs = 1, body = i (float r) => (float[2] u) { u = Sin(x) }>
+            }>
+        }""",
 }  # fmt: skip
 
 WITH_OPTIONS = {

@@ -138,9 +138,17 @@ def _trim(owner: Owner, facts: Context) -> Outcome:
             break
         idle = needs.unneeded(invalid)
         emptied += filter(idle.__contains__, invalid)
-        needs.why.update(found for node, found in invalid.items() if node not in idle)
+        # The innermost go first: what they must keep may be enough for those around them.
+        depths = {node: _depth(node, facts) for node in invalid if node not in idle}
+        deepest = max(depths.values(), default=0)
+        needs.why.update(invalid[node] for node, depth in depths.items() if depth == deepest)
     prune = [edit for holder, some in dropped.items() for edit in without(holder, some, facts)]
     return Replace(prune=prune, remove=list(dead), why=f"Nothing needs {_names(spare)}.")
+
+
+def _depth(node: ir.Node, facts: Context) -> int:
+    owner = None if node.graph is None else facts.layout.owner.get(node.graph)
+    return 0 if owner is None else 1 + _depth(owner, facts)
 
 
 def _all_fed_by(
