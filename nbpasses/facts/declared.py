@@ -1,8 +1,10 @@
 """The shapes that a file declares for its values, which are often stale."""
 
+from itertools import repeat
+
 import onnx_ir as ir
 
-from nbpasses.facts.dims import Atom, Expr
+from nbpasses.facts.dims import Atom, Dim, Expr
 from nbpasses.facts.facts import Facts
 
 
@@ -11,13 +13,28 @@ def is_stale(declared: ir.Shape | None, value: ir.Value, facts: Facts) -> bool:
     known = None if declared is None else facts.shape(value)
     if declared is None or known is None:
         return False
-    if len(declared) != len(known):
+    if len(declared) != len(known) or any(map(_misnames, declared, known, repeat(facts))):
         return True
     return any(
         not _chosen_by_caller(facts).isdisjoint(size.atoms()) if isinstance(size, Expr) else True
         for claim, size in zip(declared, known, strict=True)
         if isinstance(claim, int) and claim >= 0 and claim != size
     )
+
+
+def _misnames(claim: int | ir.SymbolicDim, size: Dim, facts: Facts) -> bool:
+    """Whether it gives an input's dimension for another size. Back ends share buffers by name."""
+    if "input names" not in facts.memo:
+        facts.memo["input names"] = {
+            dim.value: known
+            for value in facts.model.graph.inputs
+            for dim, known in zip(value.shape or (), facts.shape(value) or (), strict=False)
+            if not isinstance(dim, int) and repr(known) == dim.value != "?"
+        }
+    named = None if isinstance(claim, int) else facts.memo["input names"].get(claim.value)
+    if named is None or facts.knowledge.resolve(named) == size:
+        return False
+    return isinstance(size, int) or _chosen_by_caller(facts).issuperset(size.atoms())
 
 
 def _chosen_by_caller(facts: Facts) -> set[Atom]:

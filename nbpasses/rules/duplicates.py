@@ -14,6 +14,7 @@ from nbpasses.engine.proposal import Keep, Outcome, Replace
 from nbpasses.engine.record import EXACT
 from nbpasses.engine.rule import ANY, CONSTANT, Family
 from nbpasses.facts import effects, operators
+from nbpasses.facts.declared import is_stale
 from nbpasses.facts.graphs import is_used, node_name, uses
 
 family = Family("eliminate_duplicates", "Store each constant, and compute each value, once.")
@@ -124,6 +125,10 @@ def _merge(node: ir.Node, twin: ir.Node, facts: Context) -> Outcome:
     if node.op_type in ("DequantizeLinear", "QuantizeLinear"):
         why = "back ends look for a quantize/dequantize pair of its own at each reader"
         return Keep("quantization", why, involves=involves)
+    if any(v.is_graph_output() and is_stale(v.shape, v, facts) for v in twin.outputs):
+        if any(uses(value) for value in node.outputs):
+            why = "its readers would get the stale shape that an output declares"
+            return Keep("stale-output-shape", why, involves=involves)
     outputs = [
         new if old.name else None for old, new in zip(node.outputs, twin.outputs, strict=True)
     ]

@@ -123,6 +123,10 @@ def _clears_sign(node: ir.Node, facts: Facts) -> bool:
     return node.op_type in _BIASED and _lacks_negative_zero(optional(node, 2), facts)
 
 
+def _is_square(node: ir.Node) -> bool:
+    return node.op_type == "Mul" and node.inputs[0] is node.inputs[1]
+
+
 def never_negative_zero(value: ir.Value, facts: Facts) -> bool:
     for _ in range(_MOST_STEPS):
         if is_whole(facts.dtype(value)) or _lacks_negative_zero(value, facts):
@@ -132,7 +136,9 @@ def never_negative_zero(value: ir.Value, facts: Facts) -> bool:
             return False
         if node.op_type == "Cast":
             return is_whole(facts.dtype(node.inputs[0]))
-        if node.op_type not in _MOVES:
+        if _is_square(node):
+            return True
+        if node.op_type not in _MOVES and node.op_type not in ("Relu", "Sqrt"):
             positive = node.op_type in ("Abs", "Exp", "Sigmoid", "Softmax", "Softplus")
             return positive or (node.op_type == "Add" and _clears_sign(node, facts))
         value = operands(node)[0]
@@ -176,6 +182,8 @@ def sign_is_lost(value: ir.Value, facts: Facts, *, may_show: bool = False) -> bo
                 kind == "Cast" and attribute(node, "to") == ir.DataType.STRING
             ):
                 return False
+            if _is_square(node):
+                continue
             if kind in _BLIND or (kind == "Cast" and is_whole(ir.DataType(attribute(node, "to")))):
                 continue
             if kind == "Pow":

@@ -84,3 +84,10 @@ def test_a_stale_declared_shape_is_not_believed(where):
     result = optimized(model).model
     assert "Shape" in ops(result)
     assert not any(info.type.tensor_type.shape.dim for info in result.graph.value_info)
+
+
+def test_a_dimension_name_that_is_proven_wrong_is_left_out():
+    model = parse("""g (float[N] x) => (float[M] y) <float[N] a, float[N] twice> {
+        a = Sin(x)  b = Identity(a)  twice = Concat<axis = 0>(b, b)  y = Neg(twice) }""")
+    declared = optimized(model).model.graph.value_info
+    assert [info.name for info in declared if info.type.tensor_type.shape.dim] == ["a"]

@@ -18,6 +18,7 @@ _KEEP_THE_SHAPE = (
     "Clip CumSum Hardmax InstanceNormalization LogSoftmax LpNormalization LRN PRelu Scatter "
     "ScatterElements ScatterND Softmax Trilu"
 )
+SAME_SHAPE = operators.names(_KEEP_THE_SHAPE) | operators.UNARY - {"Cast", "Neg", "Not", "Abs"}
 
 
 def broadcast_shapes(node: ir.Node, facts: Facts, shapes: Sequence[Shape | None]) -> Shape | None:
@@ -40,7 +41,7 @@ def _broadcast(node: ir.Node, facts: Facts, a: Dim, b: Dim) -> Dim:
     return dims.broadcast(a, b)
 
 
-@infers(*_KEEP_THE_SHAPE.split(), *operators.UNARY - {"Cast", "Neg", "Not", "Abs"})
+@infers(*SAME_SHAPE)
 def same_shape(node: ir.Node, facts: Facts) -> Fact:
     source = facts.of(node.inputs[0])
     return Fact(BOOL if node.op_type in ("IsInf", "IsNaN") else source.dtype, source.shape)

@@ -9,6 +9,7 @@ from nbpasses.facts import operators
 from nbpasses.facts.fact import CONTENT_SIZE, Fact, infers
 from nbpasses.facts.facts import ANY_OPERATOR, Facts
 from nbpasses.facts.graphs import operands, subgraphs
+from nbpasses.facts.infer.elementwise import SAME_SHAPE, same_shape
 
 # onnx and onnxruntime disagree on these shapes for some attributes, so only the types are taken.
 _DISPUTED = ("Attention", "DFT", "Einsum", "MaxUnpool", "STFT", "Unique")
@@ -16,7 +17,11 @@ _REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 
 
 @infers(ANY_OPERATOR)
-def by_onnx(node: ir.Node, facts: Facts) -> list[Fact]:
+def by_onnx(node: ir.Node, facts: Facts) -> Fact | list[Fact] | None:
+    if node.version is None and not node.domain and operators.takes_caller_attributes(node):
+        # Whatever a call sets, these keep their input's type and shape.
+        if node.op_type in SAME_SHAPE and node.inputs:
+            return same_shape(node, facts)
     try:
         return _ask_onnx(node, facts, node.version)
     except _REFUSALS:

@@ -238,7 +238,7 @@ def merge_pads(node: ir.Node, facts: Context) -> Outcome:
     if _padding(node, facts) is None or _padding(node, facts) != _padding(inner, facts):
         return Keep("different-fill", "one Pad cannot fill as these two do")
     amounts = np.array([first, second])
-    if amounts.min() < 0:
+    if min(amounts[0].min(), amounts.sum(0).min()) < 0:  # the second may crop what the first added
         return Keep("crops", "one of the two Pads takes elements away")
     pads = amounts.sum(0).T.ravel().tolist()
     merged = op.like(node, inner.inputs[0], None, optional(node, 2), pads=pads)
