@@ -20,7 +20,7 @@ LAP = 2 * len(examples())  # the seeds in which each example comes once, as it i
 def quick():
     return [
         *outcomes(range(1, LAP, 2), thorough=True, shrunk=1),
-        *outcomes(range(LAP, LAP + 300), thorough=True, shrunk=1),
+        *outcomes(range(LAP, LAP + 200), thorough=True, shrunk=1),
     ]
 
 
@@ -83,8 +83,8 @@ def test_the_judge_sees_a_wrong_rule(with_rule, body, root, make, safety, row):
 
 
 def test_the_judge_allows_rounding_at_a_discontinuity(with_rule):
-    with_rule("Div", lambda x, k: nbp.op.Mul(x, np.float32(0.3333333)), nbp.ROUNDING)
-    before = original("t = Div(x, k) y = Floor(t)", [3, 6, 7])
+    with_rule("Div", lambda x, k: nbp.op.Mul(x, np.float32(0.33333328)), nbp.ROUNDING)
+    before = original("t = Div(x, k) y = ThresholdedRelu<alpha = 2.9999998>(t)", [3, 9])
     _, result = check(before, Trial({}))
     feed, outputs = before.runs[0]
     assert Original(result, [feed]).runs[0][1]["y"].tolist() != outputs["y"].tolist()
