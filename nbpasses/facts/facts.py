@@ -172,6 +172,8 @@ class Facts:
         except (ValueError, IndexError):
             if self.outer is None:
                 node.version = None  # it cannot run as it stands, so no rule should touch it
+            else:
+                self.knowledge.doubted[node] = None
         results = [found] if isinstance(found, Fact) else found or []
         for index, value in enumerate(node.outputs):
             self.set(value, results[index] if index < len(results) else Fact())

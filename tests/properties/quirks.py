@@ -23,7 +23,9 @@ def explain(original, result, feed, rounds):
     before, after = Counter(ops(original)), Counter(ops(result))
     return (
         (rounds and any(map(_is_about_to_overflow, floats)))
-        or any(_overflows_in_a_kernel(array, (after - before).keys()) for array in floats)
+        or any(
+            _overflows_in_a_kernel(a, (after - before).keys()) for a in (*floats, *feed.values())
+        )
         or any(_is_summed_as_doubles(array, before - after) for array in feed.values())
         or (rounds and any(_wins_by_place(array, before - after, after) for array in floats))
         or _breaks_the_standard(original, feed)
@@ -45,7 +47,10 @@ def _is_about_to_overflow(array):
 def _overflows_in_a_kernel(array, gained):
     """The standard defines these operators by the very formulas that they replace. onnxruntime
     works in another order, and gives NaN for numbers whose squares overflow."""
-    limit = np.sqrt(np.finfo(array.dtype).max)
+    if array.dtype.kind not in "fiu":
+        return False
+    # An integer may be cast to the narrowest float.
+    limit = np.sqrt(np.finfo(array.dtype if array.dtype.kind == "f" else np.float16).max)
     return (gained & _NORMS and (np.abs(array) > limit).any()) or (
         gained & _SOFTMAXES and (array > limit).any()
     )

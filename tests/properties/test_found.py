@@ -81,6 +81,24 @@ FOUND = {
                 t = Scan(p) <num_scan_inputs = 1, body = i (float r) => (float[2] u) { u = Sin(x) }>
             }>
         }""",
+    "the scales of a constant's Resize are a matrix": """
+        g () => (float[1,1,4] y) <float[1,1,2] k = {1, 2}, float[1,3] scales = {1, 1, 2}> {
+            y = Resize<mode = "linear">(k, "", scales)
+        }""",
+    "folding shows that a loop which makes no trip would fail": """
+        g (bool go, float[4] x) => (float[M] y) <int64 n = {3}, int64[1] two = {2}> {
+            y = Loop(n, go, x) <body = b (int64 i, bool c, float[4] v) => (bool c, float[M] w) {
+                size = Abs(two)  t = ConstantOfShape(size)  w = Add(v, t) }>
+        }""",
+    "an old Softmax of a constant vector": """<ir_version: 6, opset_import: ["": 11]>
+        g () => (float[2] y) <float[2] k = {1, 2}> { y = Softmax<axis = -1>(k) }""",
+    "one Scan only counts the trips of the next": """
+        g (float[2] x, float[3] a, float[3] b) => (float[3,2] y) {
+            t = Scan(a, b) <num_scan_inputs = 2,
+                body = one (float p, float q) => (float u) { u = Sin(p) }>
+            y = Scan(a, t) <num_scan_inputs = 2,
+                body = two (float r, float s) => (float[2] v) { v = Cos(x) }>
+        }""",
 }  # fmt: skip
 
 WITH_OPTIONS = {
@@ -100,6 +118,10 @@ WITH_OPTIONS = {
                 more = SequenceInsert(s, w) }>
             y = ConcatFromSequence<axis = 0, new_axis = 1>(all)
         }"""),
+    "a branch that would fail has to stay": (
+        {"skip": "drop_failing_branch"},
+        FOUND["folding shows that a branch which is not taken would fail"],
+    ),
 }  # fmt: skip
 
 

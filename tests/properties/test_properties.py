@@ -82,7 +82,7 @@ def test_the_judge_sees_a_wrong_rule(with_rule, body, root, make, safety, row):
         check(original(body, row), Trial({}))
 
 
-def test_the_judge_allows_rounding_at_a_discontinuity(with_rule):
+def test_the_judge_allows_rounding_at_a_pole(with_rule):
     with_rule("Div", lambda x, k: nbp.op.Mul(x, np.float32(0.33333328)), nbp.ROUNDING)
     before = original("t = Div(x, k) y = ThresholdedRelu<alpha = 2.9999998>(t)", [3, 9])
     _, result = check(before, Trial({}))

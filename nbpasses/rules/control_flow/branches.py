@@ -6,9 +6,8 @@ from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Outcome, Prune, Replace
 from nbpasses.engine.record import EXACT
 from nbpasses.engine.rule import Family
-from nbpasses.facts import operators
-from nbpasses.facts.graphs import attribute, is_used, operand, producer, sole_reader, subgraphs
-from nbpasses.facts.infer.long_tail import type_error
+from nbpasses.facts.failures import must_fail
+from nbpasses.facts.graphs import attribute, operand, producer, sole_reader, subgraphs
 from nbpasses.facts.slots import fits_its_bodies, slots
 from nbpasses.rules.control_flow.bodies import bypass, lift, origin, same_value
 from nbpasses.rules.duplicates import graph_key
@@ -59,21 +58,13 @@ def drop_failing_branch(node: ir.Node, facts: Context) -> Outcome:
     """
     if not fits_its_bodies(node):
         return None
-    sound = [body for body in subgraphs(node) if not any(_must_fail(n, facts) for n in body)]
+    sound = [body for body in subgraphs(node) if not _fails(body, facts)]
     return lift(node, sound[0], sound[0].outputs) if len(sound) == 1 else None
 
 
-def _must_fail(node: ir.Node, facts: Context) -> bool:
-    """Whether both our inference and onnx's refuse the shapes. Concat is let off when empty."""
-    if node.domain or node.graph is None or node.op_type == "Concat" or not node.outputs:
-        return False
-    shapeless = facts.shape(node.outputs[0]) is None
-    if not shapeless or (node.version is not None and node.op_type != "Reshape"):
-        return False
-    opset = facts.layout.opsets[node.graph].get("", 0)
-    if operators.takes_caller_attributes(node) or operators.defect(node, opset):
-        return False
-    return any(map(is_used, node.outputs)) and type_error(node, facts, opset) is not None
+def _fails(body: ir.Graph, facts: Context) -> bool:
+    # onnxruntime lets a Concat off if the inputs that do not fit are empty.
+    return any(node.op_type != "Concat" and must_fail(node, facts) for node in body)
 
 
 @family.rule(

@@ -282,7 +282,9 @@ def _softmax(node: ir.Node, facts: Facts) -> Kernel | None:
         return _by_reference(node, facts)
     # Until then it worked on all the axes from the given one on, as one.
     shape: Any = facts.shape(node.inputs[0])
-    axis = parameters.normalize(attribute(node, "axis", 1), max(len(shape), 2))
+    axis = attribute(node, "axis", 1)
+    if not -len(shape) <= axis < len(shape):
+        return None
     rows = _reference(onnx.helper.make_node(node.op_type, ["in0"], ["out0"]), 13)
     return Kernel(
         lambda data: rows(data.reshape(dims.product(shape[:axis]), -1))[0].reshape(shape),

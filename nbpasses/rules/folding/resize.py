@@ -35,7 +35,7 @@ def resizer(node: ir.Node, facts: Facts) -> Callable[[np.ndarray], np.ndarray] |
     ):
         return None
     given = facts.array(optional(node, 2))
-    scales = given if given is not None and given.size else np.divide(after, before)
+    scales = given.ravel() if given is not None and given.size else np.divide(after, before)
     if any(
         old == new and scale != 1 for old, new, scale in zip(before, after, scales, strict=True)
     ):

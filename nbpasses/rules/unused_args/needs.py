@@ -9,7 +9,7 @@ import onnx_ir as ir
 from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Keep
 from nbpasses.facts import effects
-from nbpasses.facts.graphs import node_name, uses
+from nbpasses.facts.graphs import attribute, is_used, node_name, uses
 from nbpasses.facts.slots import (
     Owner,
     Slot,
@@ -19,6 +19,7 @@ from nbpasses.facts.slots import (
     slot_of_input,
     slot_of_result,
 )
+from nbpasses.rules.unused_args.signatures import SETS_TRIP_COUNT
 
 
 class Argument(NamedTuple):
@@ -30,6 +31,15 @@ class Argument(NamedTuple):
 
 Part = ir.Value | ir.Node | Slot | Argument
 FOR_AN_OUTPUT = Keep("needed", "an output of the model depends on it")
+
+
+def _only_counts_trips(slot: Slot) -> bool:
+    """Whether it is the one scan input of a Scan, and the body does not read it."""
+    owner, given, result = slot
+    if not isinstance(owner, ir.Node) or owner.op_type != "Scan" or result is not None:
+        return False
+    read = given is None or is_used(bodies_of(owner)[0].inputs[given])
+    return not read and attribute(owner, "num_scan_inputs") == 1
 
 
 class Needs:
@@ -140,6 +150,8 @@ class Needs:
             nodes = nodes_of(part.owner, facts.layout)
             if isinstance(part.owner, ir.Function) and (facts.has_training_graphs or not nodes):
                 return Keep("unseen-callers", "the function's callers are not in the graph")
+            if _only_counts_trips(part):
+                return SETS_TRIP_COUNT
             return next(filter(None, map(facts.pins.get, nodes)), None)
         if isinstance(part, ir.Node) and effects.may_have_effects(part, facts):
             why = f"{node_name(part)} may have side effects: we do not know one of its operators"

@@ -9,14 +9,15 @@ from nbpasses.engine.proposal import Keep, Prune
 from nbpasses.facts.graphs import attribute
 from nbpasses.facts.slots import Owner, Slot, bodies_of, carried_count, nodes_of, result_place
 
+SETS_TRIP_COUNT = Keep("sets-trip-count", "a Scan's last input sets the number of trips")
+
 
 def indispensable(node: ir.Node, slots: Collection[Slot]) -> tuple[Slot, Keep] | None:
     """One of these slots that must stay if the node does, and why."""
     if isinstance(next(iter(slots)).owner, ir.Node):
         scanned = [slot for slot in slots if slot.output is None]
         if node.op_type == "Scan" and len(scanned) == attribute(node, "num_scan_inputs"):
-            why = "a Scan's last input sets the number of trips"
-            return scanned[-1], Keep("sets-trip-count", why)
+            return scanned[-1], SETS_TRIP_COUNT
         carried = [slot for slot in slots if slot.input is not None]
         if node.op_type == "Loop" and (node.version or 0) < 11:
             if carried and len(carried) == carried_count(node):
