@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import nbpasses as nbp
 from nbpasses.engine.rule import members
 from nbpasses.errors import suggestion
-from nbpasses.io.pages import write_page
 from nbpasses.parsing import flags
 from nbpasses.pipeline import default_stages
 from nbpasses.views.words import printable
@@ -203,7 +202,7 @@ def _diff(arguments: argparse.Namespace) -> Result:
     found = nbp.diff(arguments.a, arguments.b)
     if arguments.html is not None:
         found.to_html(arguments.html)
-    comparison = found._comparison
+    comparison = found.comparison
 
     def data() -> dict[str, Any]:
         counts = {op: {"before": a, "after": b} for op, (a, b) in comparison.op_counts.items()}
@@ -216,17 +215,12 @@ def _verify(arguments: argparse.Namespace) -> Result:
     """Run two models, and compare what they compute."""
     found = nbp.verify(arguments.a, arguments.b, **_verify_keywords(arguments))
     if arguments.html is not None:
-        from markupsafe import Markup
-
-        from nbpasses.views.markup import page
-
-        title = f"{arguments.a} and {arguments.b}"
-        write_page(arguments.html, page(title, Markup(found._repr_html_())))
+        found.to_html(arguments.html)
     return _verdict(found)
 
 
 def _verdict(found: "nbp.Verification") -> Result:
-    evidence, culprit = found._evidence, found.culprit
+    evidence, culprit = found.evidence, found.culprit
     if found.status not in _VERDICTS:
         _tell(f"Nothing was verified: {evidence.summary}")
     blamed = ("id", "rule", "node", "op", "value")

@@ -1,13 +1,13 @@
 """What differs between two models, as plain data."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
 
 from nbpasses.compare.matching import match
-from nbpasses.compare.outline import NODE
+from nbpasses.compare.outline import NODE, SCOPE, Outline
 from nbpasses.compare.patches import Patches
 from nbpasses.compare.rows import Difference, Rows
 from nbpasses.compare.wording import array_text, call_text, counted, tensor_text, value_text
@@ -25,6 +25,7 @@ class Comparison(NamedTuple):
     differences: tuple[Difference, ...]
     op_counts: dict[str, tuple[int, int]]  # before and after, Constant nodes not counted
     patches: Sequence[Patch]  # built when asked for; neighbouring differences share one
+    structure: Callable[[int], Hashable] = int  # by index: equal for patches that look alike
 
 
 @collector_paused()
@@ -34,6 +35,7 @@ def compare(a: Snapshot, b: Snapshot) -> Comparison:
     Doc strings, the producer, and the declared types of internal values are not compared.
     """
     matching = match(a, b)
+    _adopt_scope_names(matching.b)
     rows, patches = Rows(matching), Patches(matching)
     found = list(map(rows.of_edit, matching.edits.found, patches.places))
     found.sort(key=_reading_order)
@@ -41,7 +43,16 @@ def compare(a: Snapshot, b: Snapshot) -> Comparison:
         (vertex.op for vertex in outline.vertices if vertex.role == NODE)
         for outline in (matching.a, matching.b)
     )
-    return Comparison((a.name, b.name), (*rows.of_header(), *found), _op_counts(*ops), patches)
+    differences = (*rows.of_header(), *found)
+    return Comparison((a.name, b.name), differences, _op_counts(*ops), patches, patches.structure)
+
+
+def _adopt_scope_names(second: Outline) -> None:
+    """A subgraph that both models have goes by its name in the first, whatever its owner's."""
+    for scope in reversed(second.vertices):  # the outermost first
+        if scope.role == SCOPE and (owner := scope.home):
+            known = owner.mate or owner
+            scope.name = f"{known.scope}/{known.name}.{scope.op}"
 
 
 def of_change(change: Change) -> Comparison:

@@ -1,7 +1,7 @@
 """Gathers neighbouring differences into patches, which are sketched only when asked for."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from nbpasses.compare.edits import Edit
 from nbpasses.compare.matching import Matching
 from nbpasses.compare.outline import NODE, OUTPUT, WEIGHT, Link, Outline, Vertex, value_name
 from nbpasses.engine.record import NodeSketch, Patch, Rewire, ValueSketch
+from nbpasses.engine.run import collector_paused
 from nbpasses.engine.sketch import Sketcher
 from nbpasses.facts import Facts
 from nbpasses.facts.graphs import bodies, subgraphs
@@ -57,8 +58,21 @@ class Patches(Sequence[Patch]):
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
         if index not in self._built:
-            self._built[index] = _Builder(self._a, self._b).patch(self._groups[index])
+            with collector_paused():
+                self._built[index] = _Builder(self._a, self._b).patch(self._groups[index])
         return self._built[index]
+
+    def structure(self, index: int) -> Hashable:
+        """What patches share if they differ only in names, sizes and surroundings."""
+        edits = self._groups[index].edits
+        inside = {vertex for edit in edits for vertex in (edit.old, edit.new)}
+
+        def wiring(vertex: Vertex | None) -> tuple[str, ...]:
+            if vertex is None:
+                return ()
+            return vertex.op, *(source.op for source, _ in vertex.sources if source in inside)
+
+        return tuple(sorted((e.kind, e.what, wiring(e.old), wiring(e.new)) for e in edits))
 
 
 def _site(edit: Edit) -> Vertex | None:
@@ -128,7 +142,8 @@ class _Sketches:
 
     def node(self, vertex: Vertex) -> NodeSketch:
         if vertex not in self._nodes:
-            self._nodes[vertex] = self._sketcher.node(self._node(vertex))
+            sketch = self._sketcher.node(self._node(vertex))
+            self._nodes[vertex] = sketch._replace(scope=vertex.scope)
         return self._nodes[vertex]
 
     def operand(self, reader: Vertex, slot: int) -> ValueSketch:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -26,33 +27,34 @@ EXAMPLES = 20  # of each kind of difference
 GRAPH_PARTS = 12
 MOST_OPERATORS = 40
 _KINDS = "removed", "added", "changed", "rewired"
+_GROWTH = {("removed", "node"): -1, ("added", "node"): 1}
 
 
 class Diff:
     """The differences between two models. It is true if there are any."""
 
     def __init__(self, comparison: Comparison) -> None:
-        self._comparison = comparison
+        self.comparison = comparison
 
     def __bool__(self) -> bool:
-        return bool(self._comparison.differences)
+        return bool(self.comparison.differences)
 
     @property
     def table(self) -> pd.DataFrame:
         """One row for each difference: kind, what, scope, name, op, before, after, detail."""
         columns = "kind what scope name op before after detail"
-        return tables.frame(self._comparison.differences, columns)
+        return tables.frame(self.comparison.differences, columns)
 
     @property
     def op_counts(self) -> pd.DataFrame:
         """How many nodes of each operator there are: op, before, after, change."""
-        return tables.op_counts(self._comparison.op_counts)
+        return tables.op_counts(self.comparison.op_counts)
 
     @property
     def graph(self) -> graphviz.Digraph:
         """The largest kinds of edit as one graph, to restyle, `pipe` or `render`."""
-        graph = picture.draw(self._groups[:GRAPH_PARTS])
-        if rest := self._groups[GRAPH_PARTS:]:
+        graph = picture.draw(self._groups(GRAPH_PARTS))
+        if rest := self._edits[GRAPH_PARTS:]:
             graph.attr(label=f"and {count(len(rest), 'smaller kind')} of edit")
         return graph
 
@@ -61,7 +63,7 @@ class Diff:
         from nbpasses.views.browser import Browser, stack
 
         def detail(row: Difference) -> Markup:
-            patches = self._comparison.patches
+            patches = self.comparison.patches
             drawn = m.NOTHING if row.patch is None else picture.image(patches[row.patch])
             title = m.tag("div", _kind(row), " ", m.place(row.op, row.name, row.scope, LONGEST))
             return m.root(title, m.tag("div", _values(row, LONGEST)), drawn)
@@ -73,12 +75,12 @@ class Diff:
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write one file that opens offline, with every difference and no weights."""
-        pictures = picture.gallery(self._groups, 20, PAGE_PICTURES, "the table")
+        pictures = self._gallery(20, PAGE_PICTURES, "the table")
         body = m.root(self._headline(), self._operators(WHOLE), pictures, _table(self._rows, WHOLE))
-        write_page(path, m.page(" → ".join(self._comparison.names), body))
+        write_page(path, m.page(" → ".join(self.comparison.names), body))
 
     def __repr__(self) -> str:
-        first, second = map(shorten, self._comparison.names)
+        first, second = map(shorten, self.comparison.names)
         lines = [f"{first} -> {second}: {self._verdict()}"]
         if moved := self._moved_operators()[:MOST_OPERATORS]:
             counts = (f"{shorten(op)} {before:,} -> {after:,}" for op, before, after in moved)
@@ -91,13 +93,13 @@ class Diff:
     def _repr_html_(self) -> str:
         few = len(self._rows) <= OPEN_ROWS
         table = _table(self._rows, NAME_WIDTH) if few else _overview(self._kinds)
-        pictures = picture.gallery(self._groups, 2, 8, "diff.explore()")
+        pictures = self._gallery(2, 8, "diff.explore()")
         return str(m.root(self._headline(), self._operators(MOST_OPERATORS), table, pictures))
 
     @functools.cached_property
     def _kinds(self) -> list[list[Difference]]:
         """The rarest kinds first: one changed input must not drown among removed nodes."""
-        kinds = groups.collect(self._comparison.differences, lambda row: (row.kind, row.what))
+        kinds = groups.collect(self.comparison.differences, lambda row: (row.kind, _what(row)))
         return sorted(kinds, key=len)
 
     @functools.cached_property
@@ -105,34 +107,42 @@ class Diff:
         return [row for same in self._kinds for row in same]
 
     @functools.cached_property
-    def _groups(self) -> list[groups.Group]:
-        drawn = (row for row in self._comparison.differences if row.patch is not None)
-        edits = [
-            (self._comparison.patches[rows[0].patch or 0], frozenset(row.what for row in rows))
-            for rows in groups.collect(drawn, lambda row: row.patch)
-        ]
+    def _edits(self) -> list[tuple[int, int, int]]:
+        """For each kind of edit, the largest saving first: its nodes, its count, and one patch."""
+        growth: Counter[int] = Counter()
+        for row in self.comparison.differences:
+            if row.patch is not None:
+                growth[row.patch] += _GROWTH.get((row.kind, row.what), 0)
+        kinds = groups.collect(growth, self.comparison.structure)
+        edits = ((growth[same[0]] * len(same), len(same), same[0]) for same in kinds)
+        return sorted(edits, key=lambda edit: (edit[0], -edit[1]))
+
+    def _groups(self, most: int) -> list[groups.Group]:
+        """The first kinds of edit. Only their patches are built."""
         found = []
-        for same in groups.collect(edits, lambda edit: (groups.structure(edit[0]), edit[1])):
-            patch = same[0][0]
-            nodes = (len(patch.added) - len(patch.removed)) * len(same)
+        for nodes, times, index in self._edits[:most]:
+            patch = self.comparison.patches[index]
             caption = groups.node_change(nodes) if nodes else ""
-            found.append((nodes, groups.Group(picture.describe(patch), patch, len(same), caption)))
-        return [group for _, group in sorted(found, key=lambda f: (f[0], -f[1].times))]
+            found.append(groups.Group(picture.describe(patch), patch, times, caption))
+        return found
+
+    def _gallery(self, shown: int, most: int, rest: str) -> Markup:
+        return picture.gallery(self._groups(most), shown, most, rest, len(self._edits))
 
     def _verdict(self) -> str:
-        kinds = [row.kind for row in self._comparison.differences]
+        kinds = [row.kind for row in self.comparison.differences]
         parts = ", ".join(f"{kinds.count(kind):,} {kind}" for kind in _KINDS if kind in kinds)
         return f"{count(len(kinds), 'difference')} ({parts})" if kinds else "no differences"
 
     def _headline(self) -> Markup:
-        title = " → ".join(shorten(name, 60) for name in self._comparison.names)
-        counts = self._comparison.op_counts.values()
+        title = " → ".join(shorten(name, 60) for name in dict.fromkeys(self.comparison.names))
+        counts = self.comparison.op_counts.values()
         before, after = (sum(pair[side] for pair in counts) for side in (0, 1))
         nodes = m.nowrap(f"{before:,} → ", m.tag("b", count(after, "node")))
         return m.headline(title, nodes, m.muted(self._verdict()))
 
     def _moved_operators(self) -> list[tuple[str, int, int]]:
-        moved = [(op, a, b) for op, (a, b) in self._comparison.op_counts.items() if a != b]
+        moved = [(op, a, b) for op, (a, b) in self.comparison.op_counts.items() if a != b]
         return sorted(moved, key=lambda row: (row[2] - row[1], row[0]))
 
     def _operators(self, most: int) -> Markup:
@@ -171,7 +181,13 @@ def _line(row: Difference) -> str:
 
 def _kind(row: Difference) -> Markup:
     look = picture.LOOKS[row.kind]
-    return m.nowrap(m.coloured(look.sign + row.kind, look.colour), " ", row.what)
+    return m.nowrap(m.coloured(look.sign + row.kind, look.colour), " ", _what(row))
+
+
+def _what(row: Difference) -> str:
+    """A branch's output must not be taken for one of the model's."""
+    inner = row.what in ("input", "output") and row.scope != "main"
+    return f"inner {row.what}" if inner else row.what
 
 
 def _table(rows: Sequence[Difference], width: int) -> Markup:

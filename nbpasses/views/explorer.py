@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from nbpasses.engine.record import Change, Kept
 from nbpasses.errors import Error
-from nbpasses.views import cards, html
+from nbpasses.views import cards, groups, html
 from nbpasses.views import markup as m
 from nbpasses.views.browser import Browser, row_of
 from nbpasses.views.words import count, place
@@ -103,7 +103,8 @@ class Explorer(w.VBox):
     def _label(self, change: Change) -> str:
         state = self._state(change)
         mark = f"✗ ({state})" if state else "✓"
-        return f"{mark} {change.rule} · {place(change.op, change.node, change.scope, 80)}"
+        where = place(change.op, change.node, change.scope, 80)
+        return f"{mark} {change.rule} · {where} · {groups.effect([change])}"
 
     def _detail(self, change: Change) -> Markup:
         if state := self._state(change):

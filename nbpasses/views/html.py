@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from markupsafe import Markup
 
 from nbpasses.engine.record import EXACT, Change, Kept
+from nbpasses.engine.rule import members
 from nbpasses.views import groups, picture, text
 from nbpasses.views import markup as m
 from nbpasses.views.words import count, shorten, size, tally
@@ -29,7 +30,7 @@ PAGE_PICTURES = 100
 def report(run: Run, notes: Sequence[str] = ()) -> str:
     """The default display. It is bounded, and needs no script, style sheet or kernel."""
     pictures = picture.gallery(groups.by_structure(run.changes), 2, 8, "report.explore()")
-    parts = _changes(run.changes), pictures, _kept(run.kept), _offers(run.kept)
+    parts = _changes(run), pictures, _kept(run.kept), _next_steps(run), _offers(run.kept)
     return str(m.root(totals(run), *_notes(notes), *parts))
 
 
@@ -40,7 +41,7 @@ def report_page(run: Run, notes: Sequence[str] = ()) -> str:
         totals(run),
         m.code(keywords),
         *_notes(notes),
-        _changes(run.changes),
+        _changes(run),
         _offers(run.kept),
     ]
     if kinds := groups.by_structure(run.changes):
@@ -86,7 +87,21 @@ def _place(row: Change | Kept, width: int = NAME_WIDTH) -> Markup:
     return m.place(row.op, row.node, row.scope, width)
 
 
-def _changes(changes: Sequence[Change]) -> Markup:
+def _id_and_place(change: Change) -> Markup:
+    return m.join([m.code(change.id), " ", _place(change)])
+
+
+def _next_steps(run: Run) -> Markup:
+    """Where the display cannot hold every change, how to go on from it."""
+    if len(run.changes) <= FEW:
+        return m.NOTHING
+    calls = m.code(".explore()  .why(name)  .verify()  .save(path)")
+    return m.tag("div", m.muted("This report also has ", calls), style="margin-top:6px")
+
+
+def _changes(run: Run) -> Markup:
+    changes = run.changes
+    summaries = {member.name: member.summary for member in members(run.plan.stages)}
     few = len(changes) <= FEW
     grouped = [[change] for change in changes] if few else groups.by_rule(changes)
     largest = max((groups.saving(same)[0] for same in grouped), default=0)
@@ -99,7 +114,8 @@ def _changes(changes: Sequence[Change]) -> Markup:
         if few:
             why = shorten(first.why)
             return rule, _place(first), effect, safety(first.safety), why, m.muted(m.code(first.id))
-        examples = _examples(same, lambda c: m.join([m.code(c.id), " ", _place(c)]), "changes")
+        about = summaries.get(first.rule, "")
+        examples = _examples(same, _id_and_place, "changes", about)
         return rule, f"{len(same):,}", effect, safety(first.safety), examples
 
     columns = ("rule", "node" if few else "changes", "effect", "safety", "why", *["id"] * few)
@@ -124,11 +140,16 @@ def _kept(kept: Sequence[Kept]) -> Markup:
     return m.tag("div", table, style="margin-top:8px") if kept else m.NOTHING
 
 
-def _examples(same: Sequence[Change] | Sequence[Kept], where: Callable, attribute: str) -> Markup:
-    """The first row's reason, which opens on the first few rows."""
+def _examples(
+    same: Sequence[Change] | Sequence[Kept], where: Callable, attribute: str, about: str = ""
+) -> Markup:
+    """A sentence that holds for all the rows, which opens on the first few."""
+    first = same[0].why
+    shared = all(row.why == first for row in same)
+    sentence = first if shared else about or f"for example, {first}"
     rows = (m.tag("div", where(row), ": ", shorten(row.why)) for row in same[:EXAMPLES])
     more = m.left_out(len(same) - EXAMPLES, f"report.{attribute}")
-    return m.fold(shorten(same[0].why), m.callout(m.GREY, *rows, more))
+    return m.fold(shorten(sentence), m.callout(m.GREY, *rows, more))
 
 
 def _table(

@@ -201,17 +201,16 @@ def image(patch: Patch) -> Markup:
     return embed(draw([Group("", patch)]), shorten(describe(patch)))
 
 
-def gallery(groups: Sequence[Group], shown: int, most: int, rest: str) -> Markup:
-    """The first pictures, more behind a click, and the place to look for the rest."""
+def gallery(groups: Sequence[Group], shown: int, most: int, rest: str, total: int = 0) -> Markup:
+    """The first pictures, more behind a click, and where to look for the rest of the `total`."""
     if len(groups) == 1 and groups[0].times == 1:
         return m.tag("div", image(groups[0].patch), style="margin-top:6px")
     figures = [_figure(group) for group in groups[:most]]
     if len(groups) <= shown + 1:
         return m.join(figures)
     summary = m.muted(count(len(figures) - shown, "more picture"))
-    return m.join(
-        [*figures[:shown], m.fold(summary, *figures[shown:], m.left_out(len(groups) - most, rest))]
-    )
+    more = m.left_out(max(total, len(groups)) - most, rest)
+    return m.join([*figures[:shown], m.fold(summary, *figures[shown:], more)])
 
 
 def _figure(group: Group) -> Markup:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
 from nbpasses.compare.verify.evidence import Evidence, Row, Suspect
+from nbpasses.io.pages import write_page
 from nbpasses.views import markup as m
 from nbpasses.views import picture
 from nbpasses.views.words import count, place, shorten
@@ -80,7 +82,7 @@ class Verification:
     """
 
     def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
+        self.evidence = evidence
         self.status = evidence.status
         self.ok = evidence.status in ("identical", "close")
         self.culprit = Culprit(evidence.culprit) if evidence.culprit else None
@@ -88,27 +90,31 @@ class Verification:
     @property
     def table(self) -> pd.DataFrame:
         """A row for each output and set of inputs: status, max_abs, max_rel and a note."""
-        return _frame(self._evidence.rows, "output")
+        return _frame(self.evidence.rows, "output")
 
     @property
     def regions(self) -> pd.DataFrame:
         """A row for the value that ends each rewritten region, on the inputs where it is worst."""
-        return _frame(self._evidence.regions, "value")
+        return _frame(self.evidence.regions, "value")
 
     @property
     def inputs(self) -> dict[str, dict[str, Any]]:
         """The sets of inputs by label. Any of them can be given to `verify` as `inputs=`."""
-        return {trial.label: dict(trial.feed) for trial in self._evidence.trials}
+        return {trial.label: dict(trial.feed) for trial in self.evidence.trials}
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the display as one page that opens offline."""
+        write_page(path, m.page(f"Verification: {self.status}", Markup(self._repr_html_())))
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __repr__(self) -> str:
-        line = f"{self.status}: {shorten(self._evidence.summary, 600)}"
+        line = f"{self.status}: {shorten(self.evidence.summary, 600)}"
         return f"{line}; caused by {self.culprit}" if self.culprit and self.culprit.id else line
 
     def _repr_html_(self) -> str:
-        evidence = self._evidence
+        evidence = self.evidence
         verdict = m.coloured(self.status, _COLOURS[self.status])
         return str(
             m.root(

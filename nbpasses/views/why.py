@@ -195,7 +195,7 @@ def _find(model: Snapshot, name: str) -> list[Entry]:
         for node in body.node:
             if node.name == name or name in node.output:
                 op = shorten(_op(node))
-                kind = f"{'an' if op[:1] in 'AEIO' else 'a'} {op} node"
+                kind = f"{'an' if op[:1] in 'AEIOaeio' else 'a'} {op} node"
                 kind = kind if _name(node) == name else f"the output of {kind}"
                 found.append(Entry(kind, _name(node), owners, _op(node)))
     return found if name else []
