@@ -17,7 +17,7 @@ from nbpasses.errors import OptionError
 from nbpasses.io.pages import write_page
 from nbpasses.steering import choices, recipe, replay
 from nbpasses.views import tables
-from nbpasses.views.progress import progress
+from nbpasses.views.progress import progress, waiting
 
 if TYPE_CHECKING:
     import onnx
@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 OPTIMIZE = "nbp.optimize"
+_TO_NO_EFFECT = (
+    "The rejection leaves the result as it was, since other changes do the same work; "
+    "protect= keeps a node or a value from all of them."
+)
 
 
 class Report:
@@ -51,7 +55,7 @@ class Report:
     ) -> None:
         self.run = run
         self.notes = tuple(notes)
-        """What a recipe or an `accept` asked for and did not get, a sentence each."""
+        """What a recipe or a decision asked for and did not get, a sentence each."""
         self._python = python
         self._recipe_notes: tuple[str, ...] = self.notes  # these hold for steered reports too
         self._earlier = earlier or {}  # the ids of the reports and the recipe that led here
@@ -81,7 +85,8 @@ class Report:
         `external_data` is True or a file name for weights beside the model, and False for one
         file. By default the source's layout is kept, unless the model is too large for one file.
         """
-        return self.run.result.save(path, external_data)
+        with waiting("Saving"):
+            return self.run.result.save(path, external_data)
 
     def why(self, name: str) -> Answer:
         """What became of a node or a value; if nothing, what stops each rule that came near."""
@@ -112,7 +117,8 @@ class Report:
         from nbpasses.compare.verify import verify_run
         from nbpasses.views.verification import Verification
 
-        return Verification(verify_run(self.run, **keywords))
+        with waiting("Verifying"):
+            return Verification(verify_run(self.run, **keywords))
 
     def explore(self) -> Explorer:
         """A widget to filter the changes, see each, and switch them off. See its `.report`."""
@@ -127,7 +133,13 @@ class Report:
         """
         names = choices.selected(changes, self.run.plan, self._known)
         decisions = choices.after_reject(self.run.plan.decisions, names)
-        return self._steered("reject", names, decisions) if names else self
+        if not names:
+            return self
+        report = self._steered("reject", names, decisions)
+        undone = {change.id for change in self.run.changes} - {c.id for c in report.run.changes}
+        if undone and report.run.result.skeleton == self.run.result.skeleton:
+            report.notes += (_TO_NO_EFFECT,)
+        return report
 
     def accept(self, *changes: Any) -> Report:
         """A new report with only these changes, given as for `reject`. With none, nothing changes.
@@ -156,6 +168,17 @@ class Report:
 
         write_page(path, html.report_page(self.run, self.notes))
 
+    def __copy__(self) -> Report:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Report:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The source and the plan, from which the run is made again."""
+        state = {key: value for key, value in vars(self).items() if key != "run"}
+        return _replayed, (self.run.source, self.run.plan), state
+
     def __repr__(self) -> str:
         from nbpasses.views import text
 
@@ -174,7 +197,8 @@ class Report:
         plan = dataclasses.replace(self.run.plan, decisions=decisions)
         steered = self.run if plan == self.run.plan else _run(self.run.source, plan)
         python = f"{self._python}.{verb}({', '.join(map(repr, names))})"
-        report = Report(steered, python, self.notes, self._known)
+        notes = [note for note in self.notes if note != _TO_NO_EFFECT]
+        report = Report(steered, python, notes, self._known)
         report._recipe_notes = self._recipe_notes
         return report
 
@@ -201,11 +225,11 @@ def explain(
     arguments += (f"{key}={list(v) if type(v) is tuple else v!r}" for key, v in given.items())
     python = f"{call}({', '.join(arguments)})"
     if stored is None:
-        return Report(_run(io.load(model), Plan(stages, options)), python)
+        return Report(_run(_snapshot(model), Plan(stages, options)), python)
 
     given.pop("recipe")
     plan, notes = replay.plan(stored, stages, given, restage=call == OPTIMIZE)
-    again = functools.partial(_run, io.load(model))
+    again = functools.partial(_run, _snapshot(model))
     replayed, lapsed = replay.follow(stored, again(plan), again)
     choices.warn(notes := lapsed + notes)
     return Report(replayed, python, notes, replay.subjects(stored, plan.stages))
@@ -214,6 +238,10 @@ def explain(
 def _run(source: io.Snapshot, plan: Plan) -> Run:
     with progress(source.name) as advance:
         return run(source, plan, progress=advance)
+
+
+def _replayed(source: io.Snapshot, plan: Plan) -> Report:
+    return Report(_run(source, plan))
 
 
 def diff(a: Any, b: Any) -> Diff:
@@ -241,7 +269,8 @@ def verify(a: Any, b: Any, **keywords: Any) -> Verification:
     from nbpasses.compare.verify import verify as gather
     from nbpasses.views.verification import Verification
 
-    return Verification(gather(_snapshot(a), _snapshot(b), **keywords))
+    with waiting("Verifying"):
+        return Verification(gather(_snapshot(a), _snapshot(b), **keywords))
 
 
 def _snapshot(model: Any) -> io.Snapshot:

@@ -59,8 +59,8 @@ def commit(bench: Workbench, rule: Rule, root: Root, proposal: Replace) -> Keep 
     veto = vetoes.not_worth_it(forecast, saved) or vetoes.not_allowed(forecast, rule)
     verdict = veto or bench.ledger.admit(rule, place)
     if isinstance(verdict, Keep):
-        if verdict.code == "rejected" and isinstance(root, ir.Node):
-            facts.pins[root] = verdict  # or another rule might do the same thing to it
+        if verdict.code == "rejected":
+            _hold(root, forecast, verdict)
         involves = verdict.involves or tuple(node_name(n) for n in forecast.dying if n is not root)
         return verdict._replace(
             saves=max(removed - added, 0) if verdict.option else 0, involves=involves
@@ -84,6 +84,20 @@ def commit(bench: Workbench, rule: Rule, root: Root, proposal: Replace) -> Keep 
         value for value, delta in forecast.loosened.items() if delta < 0 and len(uses(value)) == 1
     )
     return [*edit.nodes, *edit.readers, *(use.node for value in lonely for use in uses(value))]
+
+
+def _hold(root: Root, forecast: Forecast, rejection: Keep) -> None:
+    """Keep other changes from doing what the rejected one would have done."""
+    facts = forecast.facts
+    if isinstance(root, ir.Node):
+        facts.pins[root] = rejection
+    for old, new in forecast.mapping.items():
+        if not isinstance(new, ir.Value):
+            continue
+        if new is root:
+            facts.apart[old] = rejection
+        elif old.producer() is root and facts.renaming_obstacle(new, old):
+            facts.pins[old] = rejection  # or an output's Identity, which had to stay, goes instead
 
 
 def _check_result(edit: Edit, forecast: Forecast, promised: dict[ir.Value, Fact]) -> None:

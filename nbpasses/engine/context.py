@@ -73,6 +73,8 @@ class Context(Facts):
         # The bytes by which one change may grow the model: 1 kB, or at most 0.01% of its weights.
         weights = sum(blob.nbytes for blob in source.weights.values())
         self.allowance = max(1024, 2 ** (weights // 20_000).bit_length())
+        # The constants that a rejected change would have merged. Unlike a pin, they may still die.
+        self.apart: dict[ir.Value, Keep] = {}
         self.sweeps = 0  # over roots other than nodes; an index that one builds serves only it
         self.outdated: set[ir.Node] = set()  # their facts hold, but better ones may follow now
 

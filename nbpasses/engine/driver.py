@@ -9,7 +9,7 @@ from nbpasses.engine import rule as roots
 from nbpasses.engine import surgery
 from nbpasses.engine.commit import Root, Workbench, commit
 from nbpasses.engine.context import Context, find_pins
-from nbpasses.engine.ledger import Ledger, LimitReached
+from nbpasses.engine.ledger import Ledger, LimitReached, Place
 from nbpasses.engine.names import Names
 from nbpasses.engine.plan import Options
 from nbpasses.engine.proposal import Keep, Replace
@@ -18,6 +18,7 @@ from nbpasses.engine.sketch import Sketcher
 from nbpasses.engine.spelling import BrokenProposal
 from nbpasses.errors import Error, RuleError
 from nbpasses.facts.declared import is_stale
+from nbpasses.facts.failures import must_fail
 from nbpasses.facts.graphs import is_used, op_name
 from nbpasses.facts.knowledge import Knowledge
 from nbpasses.io import Snapshot
@@ -48,6 +49,7 @@ class Driver:
         self._rules, self._ledger, self._progress = rules, ledger, progress
         self._pins = find_pins(model, source, options)
         self._knowledge, self._names = Knowledge(), Names(model)
+        self._apart: dict[ir.Value, Keep] = {}
         self._first_names: dict[ir.Value, str] = {}
         self._by_root: dict[str, list[Rule]] = defaultdict(list)
         for rule in rules:
@@ -83,9 +85,18 @@ class Driver:
         surgery.dismantle(n for n in self._bench.facts.layout.position if n.graph is not None)
         self._knowledge.forget()
 
+    def failing_node(self) -> Place | None:
+        """After a run, the first node of a subgraph or a function that seems bound to fail."""
+        facts = self._bench.facts
+        bodies = (graph for graph in facts.layout.graphs if graph is not self._model.graph)
+        doubted = self._knowledge.doubted
+        failing = (n for body in bodies for n in body if must_fail(n, facts) or n in doubted)
+        return next(map(self._bench.place, failing), None)
+
     def _round(self, *, first: bool) -> None:
         model = self._model
         facts = Context(model, self._knowledge, self._source, self._options, self._pins)
+        facts.apart = self._apart
         sketcher = Sketcher(facts, infer=False)
         self._bench = Workbench(facts, sketcher, self._names, self._ledger, self._first_names)
         self._misses = []

@@ -5,6 +5,8 @@ import dataclasses
 import gc
 from collections.abc import Iterator, Mapping
 
+import onnx
+
 from nbpasses.engine.context import check_protected_names, find_pins, named_parts
 from nbpasses.engine.driver import Driver, Progress
 from nbpasses.engine.ledger import Ledger, LimitReached, Place, Subject
@@ -23,8 +25,7 @@ class Run:
     plan: Plan
     changes: tuple[Change, ...]
     kept: tuple[Kept, ...]
-    vetoed: frozenset[str]  # the ids that were proposed, and stopped by a decision
-    vetoed_at: Mapping[str, Subject] = dataclasses.field(default_factory=dict)
+    vetoed: Mapping[str, Subject]  # by id, what was proposed, and stopped by a decision
 
 
 def run(
@@ -45,8 +46,7 @@ def run(
                 current = _apply_rules(rules, current, options, ledger, progress)
             outdated |= had_rows and current is not earlier
     kept = tuple(dict.fromkeys(_still_there(ledger.kept, current) if outdated else ledger.kept))
-    vetoed = ledger.vetoed
-    return Run(source, current, plan, tuple(ledger.changes), kept, frozenset(vetoed), vetoed)
+    return Run(source, current, plan, tuple(ledger.changes), kept, ledger.vetoed)
 
 
 def _is_chosen(member: Member, options: Options) -> bool:
@@ -65,11 +65,27 @@ def _apply_rules(
 ) -> Snapshot:
     model, count = before.to_ir(), len(ledger.changes)
     driver = Driver(model, before, rules, options, ledger, progress)
+    rows, failing = len(ledger.kept), None
     with contextlib.suppress(LimitReached):
         driver.run()
+        failing = driver.failing_node() if len(ledger.changes) > count else None
     after = before.with_ir(model) if len(ledger.changes) > count else before
     driver.discard()
+    if failing is not None and _is_refused(after) and not _is_refused(before):
+        first = next(rule for rule in rules if rule.name == ledger.changes[count].rule)
+        del ledger.changes[count:], ledger.kept[rows:]
+        why = "it fails on every input, and in a simpler model back ends would refuse to load it"
+        ledger.keep(first, failing, Keep("always-fails", f"{why}, so nothing was changed"))
+        return before
     return after
+
+
+def _is_refused(model: Snapshot) -> bool:
+    try:
+        onnx.shape_inference.infer_shapes(model.skeleton, strict_mode=True)
+    except onnx.shape_inference.InferenceError:
+        return True
+    return False
 
 
 def _take_step(step: Step, before: Snapshot, options: Options, ledger: Ledger) -> Snapshot:

@@ -38,6 +38,13 @@ class Blob:
     def key(self) -> str:
         return f"{KEY_PREFIX}{next(_serial)}"
 
+    def __deepcopy__(self, memo: object) -> "Blob":
+        return self
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickle holds the bytes themselves, so that it outlives the source."""
+        return Memory, (bytes(self.read()),)
+
     def read(self) -> Bytes:
         raise NotImplementedError
 

@@ -35,6 +35,8 @@ def open_source(path: Path, what: str) -> SourceFile:
 
 def as_path(given: str | os.PathLike[str]) -> Path:
     """A path as a user types it."""
+    if not isinstance(given, str | bytes | os.PathLike):
+        raise ModelError(f"A file is named by a path, not by {type(given).__name__!r}.")
     if "\0" in (spelling := os.fsdecode(given)):
         raise ModelError(f"{spelling!r} is not a valid path.")
     return Path(os.path.expanduser(spelling))

@@ -18,6 +18,7 @@ from nbpasses.io.limits import MAX_FILE_BYTES, MAX_TEXT_BYTES
 
 # Runtimes map tensors that start at a multiple of the page size, which on Windows is 64 KiB.
 _ALIGNMENTS = ((1 << 20, 1 << 16), (1 << 16, 1 << 12), (0, 64))
+_FOREIGN = ("json", "textproto")  # the formats of onnx that are not written here
 _SMALLEST_EXTERNAL = 256
 # Shape inference cannot read external data, and sizes and axes are int64.
 _SMALLEST_EXTERNAL_INT64 = 1 << 16
@@ -53,6 +54,11 @@ def save(
             raise OptionError("ONNX text is one file; save to an .onnx file for external data.")
         text.check_size(wire.total_size(pieces(skeleton, weights)), "The model")
         content = [text.spell(whole(skeleton, weights))]
+    elif onnx.serialization.registry.get_format_from_file_extension(target.suffix) in _FOREIGN:
+        raise OptionError(
+            f"onnx.load would read a {target.suffix} file as text of another kind; "
+            "save the model as an .onnx or an .onnxtxt file."
+        )
     elif not (was_external if external_data is None else external_data):
         content = pieces(skeleton, weights)
         if (size := wire.total_size(content)) > MAX_FILE_BYTES:

@@ -6,12 +6,13 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
 
 from nbpasses.errors import ModelError
-from nbpasses.io import saving, tensors, wire
+from nbpasses.io import protos, saving, tensors, wire
 from nbpasses.io.blobs import Blob
 from nbpasses.io.check import check
 from nbpasses.io.disguises import WORKING_COPY
@@ -43,6 +44,13 @@ class Snapshot:
 
     def __repr__(self) -> str:
         return f"<Snapshot {self.name!r}: {self.node_count:,} nodes>"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Out of a pickle, the weights have new keys."""
+        vars(self).update(state, weights={blob.key: blob for blob in state["weights"].values()})
+        for tensor in protos.tensors(protos.roots(self.skeleton)):
+            if tensor.data_location == tensors.EXTERNAL:
+                tensor.external_data[0].value = tensors.blob_of_stub(tensor, state["weights"]).key
 
     @functools.cached_property
     def nbytes(self) -> int:

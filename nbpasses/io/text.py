@@ -1,6 +1,8 @@
 """ONNX text in and out."""
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -45,16 +47,34 @@ def _cause(error: Exception) -> str:
 
 
 def spell(model: onnx.ModelProto) -> bytes:
-    """The model as text, if that reads back as the same computation."""
+    """The model as text, if that reads back with nothing lost."""
     try:
         spelled = onnx.printer.to_text(model)
-        faithful = _meaning(parse(spelled)) == _meaning(model)
+        read_back = parse(spelled)
+        faithful = _meaning(read_back) == _meaning(model)
     except (ModelError, UnicodeDecodeError):
         faithful = False
     if not faithful:
         raise ModelError("ONNX text cannot spell all of this model; save it as an .onnx file.")
+    if lost := Counter(_notes(model)) - Counter(_notes(read_back)):
+        owner, field, _ = next(iter(lost))
+        raise ModelError(
+            f"ONNX text has no place for the {field} of {owner}; save the model as an .onnx file."
+        )
     check_size(len(data := f"{spelled}\n".encode()), "The model")
     return data
+
+
+def _notes(message: Any) -> Iterator[tuple[str, str, str]]:
+    """Every note in a message: what it is on, its field, and what it says."""
+    for field, value in message.ListFields():
+        if field.name in _NOTES and value:
+            kind = message.DESCRIPTOR.name.removesuffix("Proto").lower()
+            name = getattr(message, "name", "") or next(iter(getattr(message, "output", ())), "")
+            yield f"the {kind} {name!r}" if name else f"a {kind}", field.name, str(value)
+        elif field.message_type:
+            for item in value if field.is_repeated else [value]:
+                yield from _notes(item)
 
 
 def _meaning(message: Any) -> object:

@@ -42,7 +42,7 @@ def merge_duplicate_constants(value: ir.Value, facts: Context) -> Outcome:
     if tensor is None or value.graph is None:
         return None
     group = _lookalikes(value.graph, facts).get(value, ())
-    if len(group) < 2 or not is_used(value):
+    if len(group) < 2 or not is_used(value) or value in facts.apart:
         return None
     copies = [
         other
@@ -165,7 +165,7 @@ def _defaults(op_type: str, opset: int) -> dict[str, Any]:
 
 def _number(value: ir.Value | None, facts: Context) -> Hashable:
     tensor = facts.tensor(value)
-    return value if tensor is None else _tensor_key(tensor, value, facts)
+    return value if tensor is None or value in facts.apart else _tensor_key(tensor, value, facts)
 
 
 def _tensor_key(tensor: ir.TensorProtocol, identity: Hashable, facts: Context) -> Hashable:

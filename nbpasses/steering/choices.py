@@ -1,5 +1,6 @@
 """From what a user names to the decisions of a plan, and what then became of them."""
 
+import copyreg
 import inspect
 import re
 import warnings
@@ -38,6 +39,19 @@ def rule_names(stages: Stages) -> set[str]:
     return names
 
 
+def built_in(name: str) -> Rule | Step:
+    return next(member for member in (*OPT_INS, *BUILT_IN_RULES) if member.name == name)
+
+
+def _pickled(member: Rule | Step) -> Any:
+    """A built-in rule travels by name: its module knows the rule by that name, not its function."""
+    return (built_in, (member.name,)) if member.built_in else member.__reduce_ex__(2)
+
+
+copyreg.pickle(Rule, _pickled)
+copyreg.pickle(Step, _pickled)
+
+
 def check_rule_names(names: Iterable[str], stages: Stages) -> None:
     """A misspelled name would choose nothing, without a word."""
     known = rule_names(stages)
@@ -49,7 +63,7 @@ def check_rule_names(names: Iterable[str], stages: Stages) -> None:
 def subjects(run: Run) -> dict[str, Subject]:
     """Every change that a run made or stopped, by id."""
     made = {c.id: Subject(c.pass_name, c.rule, c.scope, c.node, c.op) for c in run.changes}
-    return {**run.vetoed_at, **made}
+    return {**run.vetoed, **made}
 
 
 def selected(selection: Any, plan: Plan, known: Mapping[str, Subject]) -> list[str]:
