@@ -112,19 +112,24 @@ class Driver:
                 if node.graph is not None and node.op_type in kinds:
                     self._try(self._rules_for(node, backward=True), node)
         self._work_through([node for node in facts.layout.position if node.graph is not None])
-        self._try_late_rules(nodes)
+        self._try_late_rules()
         self._sweep(roots.CONSTANT, self._constants())
         self._sweep(roots.FUNCTION, list(model.functions.values()))
         self._sweep(roots.MODEL, [model])
 
-    def _try_late_rules(self, nodes: list[ir.Node]) -> None:
+    def _try_late_rules(self) -> None:
         late = [rule for rule in self._rules if rule.late]
         kinds = {root for rule in late for root in rule.roots}
-        for node in reversed([node for node in nodes if node.op_type in kinds]):
+        position = self._bench.facts.layout.position
+        again: list[ir.Node] = []
+        nodes = [node for node in position if node.op_type in kinds and node.graph is not None]
+        for node in sorted(nodes, key=position.__getitem__, reverse=True):
             for rule in late:
                 fits = node.op_type in rule.roots and (node.version or 0) >= rule.since
                 while fits and node.graph is not None:
-                    fits = self._try([rule], node) is not None
+                    again += (touched := self._try([rule], node)) or ()
+                    fits = touched is not None
+        self._work_through(again)
 
     def _constants(self) -> Iterable[ir.Value]:
         layout = self._bench.facts.layout
@@ -144,7 +149,7 @@ class Driver:
         facts = self._bench.facts
         position = facts.layout.position.__getitem__
         waiting = set(nodes)
-        queue = deque(sorted(nodes, key=position))
+        queue = deque(sorted(waiting, key=position))
         while queue:
             node = queue.popleft()
             waiting.discard(node)

@@ -77,6 +77,19 @@ PAD = "p = Constant<value_ints = [0, 0, 1, 0, 0, 1]>()"
             c = Gemm<transB=1>(x, w_2x4, k_) m = Mul(r, b) y = Sub(m, c)""",
             "Gemm Split Relu Mul Sub",
         ),
+        (
+            STACK,
+            """h = Constant<value_ints = [0, 0, -1, 2]>()
+            a = MatMul(x, u_4x2) b = Add(a, e_2) q = Reshape(b, h) c = MatMul(x, v_4x2)
+            k = Reshape(c, h) d = MatMul(x, w_4x4) f = Add(k_, d) v = Reshape(f, h)
+            m = Mul(q, k) y = Sub(m, v)""",
+            "MatMul Add Reshape Split Mul Sub",
+        ),
+        (
+            STACK,
+            "a = MatMul(x, u_4x2) b = MatMul(x, v_4x2) c = MatMul(x, w_4x2) y = Max(a, b, c)",
+            "MatMul MatMul MatMul Max",
+        ),
     ],
 )
 def test_what_is_left(inputs, body, expected):

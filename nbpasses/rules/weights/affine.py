@@ -16,6 +16,8 @@ family = Family("fuse_into_weights", "Fold scales, biases and padding into Conv,
 
 AFFINE = ("Add", "BatchNormalization", "Div", "Mul", "Sub")
 FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16)
+# In earlier opsets onnxruntime fuses attention itself, from separate projections and their scale.
+PAST_FUSED_ATTENTION = 14
 EXTREME = Keep("extreme-constants", "merged, the constants would overflow, vanish or cancel")
 
 _MOST_CHANNELS = 2**20

@@ -16,6 +16,7 @@ from nbpasses.rules.weights.affine import (
     AFFINE,
     EXTREME,
     FLOATS,
+    PAST_FUSED_ATTENTION,
     as_affine,
     bias_of,
     data_input,
@@ -268,8 +269,8 @@ def _path_to_weights(node: ir.Node, value: ir.Value, facts: Context) -> list[ir.
         path.append(step)
         if step.op_type == "MatMul" and _weight(step, facts) is not None:
             return path if any(other.op_type != "Add" for other in path[:-1]) else []
-        if step.op_type == "MatMul" and not sole_reader(node.outputs[0], "Softmax"):
-            break  # back ends know masked attention by the scale between its product and its mask
+        if step.op_type == "MatMul" and (node.version or 0) < PAST_FUSED_ATTENTION:
+            break
         following = data_input(step, facts) if step.op_type == "Add" else step.inputs[0]
         if following is None or (step.op_type == "Add" and overridable(facts, *step.inputs)):
             break
