@@ -82,8 +82,8 @@ PAD = "p = Constant<value_ints = [0, 0, 1, 0, 0, 1]>()"
             """h = Constant<value_ints = [0, 0, -1, 2]>()
             a = MatMul(x, u_4x2) b = Add(a, e_2) q = Reshape(b, h) c = MatMul(x, v_4x2)
             k = Reshape(c, h) d = MatMul(x, w_4x4) f = Add(k_, d) v = Reshape(f, h)
-            m = Mul(q, k) y = Sub(m, v)""",
-            "MatMul Add Reshape Split Mul Sub",
+            y = Concat<axis=2>(v, q, k)""",
+            "MatMul Add Reshape Split Concat",
         ),
         (
             STACK,
