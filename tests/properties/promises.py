@@ -146,6 +146,8 @@ def _check_the_outputs(original, options, result, safeties):
         return
     names = [output.name for output in result.graph.output]
     expect(names == list(options.get("outputs", names)), "interface changed")
+    # For a newer opset, onnxruntime may have another kernel.
+    rounds = nbp.ROUNDING in safeties or "opset" in options
     defaults = {tensor.name for tensor in original.model.graph.initializer}
     for feed, outputs in original.runs:
         shapes = options.get("input_shapes", {})
@@ -154,9 +156,9 @@ def _check_the_outputs(original, options, result, safeties):
         if options.get("freeze_initializers") and not defaults.isdisjoint(feed):
             continue
         try:
-            _compare(original, feed, outputs, session, nbp.ROUNDING in safeties)
+            _compare(original, feed, outputs, session, rounds)
         except Fault:
-            if not quirks.explain(original.model, result, feed, nbp.ROUNDING in safeties):
+            if not quirks.explain(original.model, result, feed, rounds):
                 raise
 
 

@@ -70,14 +70,20 @@ class Shaker:
             moved = _distance(expected, run) if run.shape == expected.shape else np.inf
             with np.errstate(over="ignore"):
                 # An output that moves by more than its own size is noise, and may be anything.
-                allowed = np.maximum(allowed, np.where(moved > size + 1, np.inf, _ROOM * moved))
+                allowed = np.maximum(allowed, np.where(moved > size + 0.1, np.inf, _ROOM * moved))
             if not (gap > allowed).any():
                 break
         return gap > allowed
 
+    def _load(self):
+        try:  # stale shapes may contradict those of the noise
+            return runtime.session(_shaken(self.model, forget=True))
+        except Exception:  # but onnx's Resize may need to be told how many sizes it gets
+            return runtime.session(_shaken(self.model, forget=False))
+
     def _runs(self, feed, name):
         with runtime.blaming_the_original():
-            self.session = self.session or runtime.session(_shaken(self.model))
+            self.session = self.session or self._load()
         for _ in range(_TRIALS):
             try:
                 with runtime.blaming_the_original():
@@ -87,7 +93,7 @@ class Shaker:
             yield output
 
 
-def _shaken(model):
+def _shaken(model, forget):
     model = copy_of(runtime.standard(model))
     if model.functions:
         _fill_in_defaults(model)
@@ -96,7 +102,8 @@ def _shaken(model):
     for graph in graphs_of(model):
         for body in (body for node in graph.node for body in subgraphs(node)):
             rename(body, {name: f"inner{next(serial)}" for name in defined_names(body)})
-    forget_shapes(model)
+    if forget:
+        forget_shapes(model)
     model = onnx.shape_inference.infer_shapes(model)
     types = {}
     for graph in graphs_of(model):
