@@ -141,8 +141,7 @@ class _Scope:
             if code.startswith("<"):
                 return text.parse(cell, "The cell")
             if "=>" in code:
-                # On the same line, so that a mistake's line number stays true.
-                return text.parse(f"{HEADER.strip()} {cell}", "The cell")
+                return text.parse(cell, "The cell", HEADER.strip())
             raise OptionError(f"The cell is neither ONNX text nor Python: {error}.") from None
         if not tree.body or not isinstance(last := tree.body.pop(), ast.Expr):
             raise OptionError("The cell must be ONNX text, or Python that ends with the model.")

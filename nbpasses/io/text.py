@@ -26,22 +26,25 @@ def check_size(nbytes: int, what: str) -> None:
         raise ModelError(f"{what} is past the limit of {MAX_TEXT_BYTES >> 20} MiB for ONNX text.")
 
 
-def parse(text: str, what: str = "The text") -> onnx.ModelProto:
-    """The model that `text` spells. `what` starts the sentence if it spells none."""
+def parse(text: str, what: str = "The text", header: str = "") -> onnx.ModelProto:
+    """The model that a one-line `header` and `text` spell. `what` starts the sentence if none."""
     try:
-        return onnx.parser.parse_model(text)
+        return onnx.parser.parse_model(header + text)
     except DecodeError:
         raise ModelError(TOO_DEEP) from None
     except onnx.parser.ParseError as error:
-        raise ModelError(f"{what} is not valid ONNX text{_cause(error)}.") from None
+        raise ModelError(f"{what} is not valid ONNX text{_cause(error, len(header))}.") from None
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: Exception, indent: int) -> str:
     message = error.args[0]
     if isinstance(message, bytes):
         message = message.decode(errors="replace")
     place = re.search(r"line: (\d+) column: (\d+)", message)
-    where = f" at line {place[1]}, column {place[2]}" if place else ""
+    where = ""
+    if place:
+        line, column = map(int, place.groups())
+        where = f" at line {line}, column {column - indent if line == 1 else column}"
     last = message.strip().splitlines()[-1].rstrip(".")
     return f"{where}: {repr(last[:200])[1:-1]}"
 

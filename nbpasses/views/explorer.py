@@ -24,6 +24,7 @@ _COPY = Markup(
     '<button class="jupyter-button" style="width:84px;margin:0 8px 0 0" '
     'onclick="navigator.clipboard.writeText(this.nextSibling.textContent)">Copy</button>'
 )
+_NOTES = 3  # the latest, which are of the current choice
 _FACETS = {"pass": "pass_name", "rule": "rule", "scope": "scope"}
 
 
@@ -32,6 +33,9 @@ class Steerable(Protocol):
 
     @property
     def run(self) -> Run: ...
+
+    @property
+    def notes(self) -> tuple[str, ...]: ...
 
     def reject(self, *names: str) -> Self:
         """The report without these changes or rules."""
@@ -88,7 +92,7 @@ class Explorer(w.VBox):
         self._landed = {c.id: (c, nodes) for c, nodes in zip(run.changes, left, strict=True)}
         for change in run.changes:
             self._known.setdefault(change.id, change)
-        self.totals.value = m.root(html.totals(run))
+        self.totals.value = m.root(html.totals(run), *html.callouts(self.report.notes[-_NOTES:]))
         line = m.tag("code", self.report.as_python(), style="user-select:all")
         self.python.value = m.root(_COPY, line)
         self.tabs.titles = f"Changes ({len(run.changes):,})", f"Kept ({len(run.kept):,})"

@@ -31,7 +31,7 @@ def report(run: Run, notes: Sequence[str] = ()) -> str:
     """The default display. It is bounded, and needs no script, style sheet or kernel."""
     pictures = picture.gallery(groups.by_structure(run.changes), 2, 8, "report.explore()")
     parts = _changes(run), pictures, _kept(run.kept), _next_steps(run), _offers(run.kept)
-    return str(m.root(totals(run), *_notes(notes), *parts))
+    return str(m.root(totals(run), *callouts(notes), *parts))
 
 
 def report_page(run: Run, notes: Sequence[str] = ()) -> str:
@@ -40,7 +40,7 @@ def report_page(run: Run, notes: Sequence[str] = ()) -> str:
     parts = [
         totals(run),
         m.code(keywords),
-        *_notes(notes),
+        *callouts(notes),
         _changes(run),
         _offers(run.kept),
     ]
@@ -79,7 +79,7 @@ def safety(kind: str) -> Markup:
     return m.muted(kind) if kind == EXACT else m.coloured(kind, m.AMBER)
 
 
-def _notes(notes: Sequence[str]) -> list[Markup]:
+def callouts(notes: Sequence[str]) -> list[Markup]:
     return [m.callout(m.AMBER, m.tag("b", "Note: "), note) for note in notes]
 
 

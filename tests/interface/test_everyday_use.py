@@ -15,6 +15,7 @@ from interface_samples import data, id_at, sample
 from support import parse
 
 import nbpasses as nbp
+from nbpasses.io import text
 from nbpasses.views import progress
 
 TRIPLETS = """g (float[2] x) => (float[2] y)
@@ -36,9 +37,9 @@ def weighted():
     return model
 
 
-@pytest.mark.parametrize("text", [TRIPLETS, TWIN_CHAINS])
-def test_constants_whose_merger_is_rejected_all_stay(text):
-    model = parse(text)
+@pytest.mark.parametrize("source", [TRIPLETS, TWIN_CHAINS])
+def test_constants_whose_merger_is_rejected_all_stay(source):
+    model = parse(source)
     report = nbp.optimize(model)
     rejected = report.reject(id_at(report, "a"))
     assert rejected.model.graph.initializer == model.graph.initializer
@@ -59,6 +60,17 @@ def test_a_rejection_without_effect_says_so():
     assert data(same) == data(report)
     assert "leaves the result as it was" in repr(same)
     assert not same.reject("rename_to_output").notes
+
+
+def test_the_explorer_says_why_the_totals_did_not_move():
+    explorer = nbp.optimize(parse(CHAIN)).explore()
+    explorer.rule_switch.value = False
+    assert "leaves the result as it was" in explorer.totals.value
+
+
+def test_a_mistake_on_the_first_line_is_placed_without_the_header():
+    with pytest.raises(nbp.Error, match="line 1, column 44"):
+        text.parse("g (float[2] x) => (float[2] y) { y = Sin(x }", header="<ir_version: 10>")
 
 
 def test_a_pickled_report_works_in_another_process_without_its_source(tmp_path):
@@ -151,9 +163,9 @@ def test_long_work_shows_a_clock_and_erases_it(monkeypatch):
         def isatty(self):
             return True
 
-        def write(self, text):
+        def write(self, line):
             self.drawn.set()
-            return super().write(text)
+            return super().write(line)
 
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())

@@ -183,6 +183,7 @@ def test_saving_asks_before_it_replaces_and_reports_a_failure(tmp_path):
 
 def test_ten_thousand_changes_are_paged_filtered_and_stepped_through():
     class Large:
+        notes = ()
         run = r.run([r.change(i, f"rule{i % 4}") for i in range(10_000)])
 
         def as_python(self):
