@@ -72,6 +72,8 @@ def add_output(node: ir.Node, value: ir.Value) -> None:
 
 
 def drop_outputs(node: ir.Node, positions: Collection[int]) -> None:
+    for index in positions:  # or an index of earlier values would take them to be still there
+        node.outputs[index]._producer = None
     node._outputs = tuple(v for index, v in enumerate(node.outputs) if index not in positions)
     for index, value in enumerate(node.outputs):
         value._index = index

@@ -99,6 +99,14 @@ FOUND = {
             y = Scan(a, t) <num_scan_inputs = 2,
                 body = two (float r, float s) => (float[2] v) { v = Cos(x) }>
         }""",
+    "a size equals an output that an If no longer has": """
+        g (bool c, float[N] x) => (int64 size, float[N] y) {
+            size, spare, y = If(c) <
+                then_branch = a () => (int64 m, float[N] d, float[N] p) {
+                    m = Size(x)  d = Abs(x)  t = Sin(x)  p = Tanh(t) },
+                else_branch = b () => (int64 n, float[N] e, float[N] q) {
+                    n = Size(x)  e = Neg(x)  u = Cos(x)  q = Tanh(u) }>
+        }""",
 }  # fmt: skip
 
 WITH_OPTIONS = {
