@@ -13,6 +13,10 @@ from nbclient import NotebookClient
 HERE = Path(__file__).resolve().parent
 
 
+def is_empty(output):
+    return output.output_type == "display_data" and not any(output.data.values())
+
+
 def refresh(path):
     notebook = nbformat.read(path, as_version=4)
     for cell in notebook.cells:
@@ -27,7 +31,7 @@ def refresh(path):
     for cell in notebook.cells:
         cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
         if cell.cell_type == "code":  # on a slow machine, a progress bar leaves an empty output
-            cell.outputs = [out for out in cell.outputs if out.get("data") != {"text/html": ""}]
+            cell.outputs = [out for out in cell.outputs if not is_empty(out)]
     notebook.metadata = {
         "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"},
         "language_info": {"name": "python"},
