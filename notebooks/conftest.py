@@ -1,7 +1,6 @@
-"""nbval compares only the text of each output.
+"""nbval compares only the plain text of each output.
 
-Pictures are laid out with the machine's own fonts. A progress bar, which has a LaTeX form too, is
-drawn only where the machine is slow.
+Pictures are laid out with the machine's own fonts, and a progress bar shows only where it is slow.
 """
 
 
