@@ -186,6 +186,8 @@ def test_a_full_disk_and_then_a_kill(location, tmp_path):
 @linux
 def test_a_model_above_2_gb_under_a_cap_on_memory(tmp_path):
     size = 2**31 + 4096
+    if shutil.disk_usage(tmp_path).free < 3 * size:
+        pytest.skip("it needs 6 GB of free disk")
     referring_to("data", tmp_path / "model.onnx", count=size // 4)
     with open(tmp_path / "data", "wb") as file:
         file.seek(size - 4)

@@ -108,7 +108,7 @@ def remove_unused_function_args(function: ir.Function, facts: Context) -> Outcom
     for call in calls:
         for value in call.outputs:
             if value.name and not is_used(value) and any(map(is_used, call.outputs)):
-                why = f"{node_name(call)} does not need {value.name}, but another call does"
+                why = f"the call {node_name(call)!r} does not need {value.name!r}, but another does"
                 return Keep("other-caller", why, involves=(node_name(call), value.name))
     return None
 

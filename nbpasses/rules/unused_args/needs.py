@@ -154,6 +154,6 @@ class Needs:
                 return SETS_TRIP_COUNT
             return next(filter(None, map(facts.pins.get, nodes)), None)
         if isinstance(part, ir.Node) and effects.may_have_effects(part, facts):
-            why = f"{node_name(part)} may have side effects: we do not know one of its operators"
+            why = f"the node {node_name(part)!r} holds an unknown operator, which may have effects"
             return Keep("unknown-operator", why, involves=(node_name(part),))
         return None if isinstance(part, Argument) else self._held.get(part)

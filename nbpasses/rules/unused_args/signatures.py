@@ -26,7 +26,7 @@ def indispensable(node: ir.Node, slots: Collection[Slot]) -> tuple[Slot, Keep] |
     named = {index for index, value in enumerate(node.outputs) if value.name}
     results = [slot for slot in slots if slot.output in named]
     if results and len(results) == len(named):
-        return results[0], Keep("last-output", "a node that must run must have an output")
+        return results[0], Keep("last-output", "the node has to run, and needs at least one output")
     return None
 
 

@@ -10,7 +10,7 @@ from nbpasses.engine.context import Context
 from nbpasses.engine.proposal import Outcome, Replace, op
 from nbpasses.engine.record import ROUNDING
 from nbpasses.facts.fact import computed
-from nbpasses.facts.graphs import attribute, is_op, operand, sole_reader, uses
+from nbpasses.facts.graphs import attribute, is_op, operand, optional, sole_reader, uses
 from nbpasses.facts.sensitivity import sensitive_values
 from nbpasses.rules.weights.affine import FLOATS, PAST_FUSED_ATTENTION, as_affine, bias_of, family
 
@@ -77,9 +77,9 @@ def join_sibling_gemms(node: ir.Node, facts: Context) -> Outcome:
         return None
     weight, sizes = joined
     biases: list[Any] = [bias_of(gemm, facts, n) for gemm, n in zip(group, sizes, strict=True)]
-    gemm = op.like(
-        node, node.inputs[0], weight, np.concatenate(biases).astype(weight.dtype.numpy())
-    )
+    bias = np.concatenate(biases).astype(weight.dtype.numpy())
+    biased = any(optional(gemm, 2) is not None for gemm in group)
+    gemm = op.like(node, node.inputs[0], weight, bias if biased else None)
     parts = op.Split(gemm, axis=1, split=sizes, outputs=len(group))
     return Replace(also={gemm.outputs[0]: parts[index] for index, gemm in enumerate(group)})
 
