@@ -86,11 +86,11 @@ class Driver:
         self._knowledge.forget()
 
     def failing_node(self) -> Place | None:
-        """After a run, the first node of a subgraph or a function that seems bound to fail."""
+        """After a run, the first node that onnx may refuse, though the model might run."""
         facts = self._bench.facts
         bodies = (graph for graph in facts.layout.graphs if graph is not self._model.graph)
-        doubted = self._knowledge.doubted
-        failing = (n for body in bodies for n in body if must_fail(n, facts) or n in doubted)
+        failing = [node for body in bodies for node in body if must_fail(node, facts)]
+        failing += (node for node in self._knowledge.doubted if node.graph is not None)
         return next(map(self._bench.place, failing), None)
 
     def _round(self, *, first: bool) -> None:

@@ -74,8 +74,8 @@ def _apply_rules(
     if failing is not None and _is_refused(after) and not _is_refused(before):
         first = next(rule for rule in rules if rule.name == ledger.changes[count].rule)
         del ledger.changes[count:], ledger.kept[rows:]
-        why = "it fails on every input, and in a simpler model back ends would refuse to load it"
-        ledger.keep(first, failing, Keep("always-fails", f"{why}, so nothing was changed"))
+        why = "its shapes are not legal, and in a simpler model back ends would refuse to load it"
+        ledger.keep(first, failing, Keep("would-not-load", f"{why}, so nothing was changed"))
         return before
     return after
 

@@ -24,7 +24,7 @@ class Knowledge:
         self._symbols: dict[Hashable, Expr] = {}
         self._resolved: dict[Dim, Dim] = {}
         self.merged: dict[object, object] = {}  # the graph into which each body has been lifted
-        self.doubted: dict[Any, None] = {}  # the nodes that fail under some supposition
+        self.doubted: dict[Any, None] = {}  # nodes that onnx may come to refuse
 
     def symbol(self, key: Hashable, owner: object, name: str = "?", *, wild: bool = False) -> Dim:
         """The unknown size (or, if wild, any integer) that goes by this key."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from nbpasses import io
 from nbpasses.facts import Facts, dims
-from properties import runtime
+from properties import quirks, runtime
 from properties.elements import FED, numpy_type
 from properties.promises import expect
 
@@ -18,7 +18,9 @@ def check_facts(original):
         facts.of(value)
     known = {value.name: facts.of(value) for value in values}
     known = {name: fact for name, fact in known.items() if fact.dtype in FED}
-    feeds = [feed for feed, _ in original.runs]
+    feeds = [
+        feed for feed, _ in original.runs if not quirks.breaks_the_standard(original.model, feed)
+    ]
     compared = 0
     for _, arrays in runtime.outputs_by_feed(
         runtime.with_all_outputs(original.model, known), feeds

@@ -86,7 +86,8 @@ def change_an_attribute(rng, model):
         if rng.random() < 0.5:
             ints[:] = rng.sample(list(ints), len(ints))
         else:
-            ints[rng.randrange(len(ints))] += 1
+            place = rng.randrange(len(ints))
+            ints[place] = min(ints[place] + 1, 2**63 - 1)
         return
     name = rng.choice(sorted(_ATTRIBUTES.keys() & onnx.defs.get_schema(node.op_type).attributes))
     others = [each for each in node.attribute if each.name != name]

@@ -28,7 +28,7 @@ def explain(original, result, feed, rounds):
         )
         or any(_is_summed_as_doubles(array, before - after) for array in feed.values())
         or (rounds and any(_wins_by_place(array, before - after, after) for array in floats))
-        or _breaks_the_standard(original, feed)
+        or breaks_the_standard(original, feed)
     )
 
 
@@ -68,7 +68,7 @@ def _wins_by_place(array, lost, left):
     return moved and left.keys() & _MAXIMA and not np.isfinite(array).all()
 
 
-def _breaks_the_standard(model, feed):
+def breaks_the_standard(model, feed):
     """onnxruntime's Concat takes empty inputs of any shape, which onnx refuses."""
     model = copy_of(runtime.standard(model))
     forget_shapes(model)

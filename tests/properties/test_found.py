@@ -107,6 +107,14 @@ FOUND = {
                 else_branch = b () => (int64 n, float[N] e, float[N] q) {
                     n = Size(x)  e = Neg(x)  u = Cos(x)  q = Tanh(u) }>
         }""",
+    "a Reshape target with a real 0 and a -1 becomes a constant": """
+        g (float[0,6] x) => (float[0,M] y) <int64[1] rest = {-1}> {
+            rows = Shape<end = 1>(x)
+            target = Concat<axis = 0>(rows, rest)
+            y = Reshape<allowzero = 1>(x, target)
+        }""",
+    "a LayerNormalization of constant doubles": """
+        g () => (double[3] y) <double[3] k = {0.1, 0.7, 2.3}> { y = LayerNormalization(k, k) }""",
 }  # fmt: skip
 
 WITH_OPTIONS = {

@@ -130,6 +130,8 @@ def reshape(node: ir.Node, facts: Facts) -> Fact:
     if target is None:
         return Fact(source.dtype, _unknown_dims(facts.of(node.inputs[-1])))
     allowzero = bool(attribute(node, "allowzero", 0))
+    if allowzero and -1 in target and 0 in target:
+        facts.knowledge.doubted[node] = None  # onnxruntime runs it, unless the target is a constant
     try:
         shape = reshape_result(source.shape, target, allowzero)
     except ValueError:  # fold_constant_reshape says why it is illegal

@@ -320,6 +320,8 @@ def _by_reference(node: ir.Node, facts: Facts) -> Kernel | None:
     sizes = [tensor.size for tensor in map(facts.tensor, inputs) if tensor is not None]
     if dtype not in (_NUMBERS if exact else _FLOATS) or max(sizes) > _MOST_ELEMENTS or not sizes[0]:
         return None
+    if op == "LayerNormalization" and dtype is ir.DataType.DOUBLE:
+        return None  # the specification works in 32 bits, and onnxruntime in 64
     if not facts.rank(node.inputs[0]) and op not in (
         *operators.UNARY,
         *operators.BROADCASTING,
