@@ -131,8 +131,8 @@ SETS = {
         "resnet50": recipe(export, IMAGES, "microsoft/resnet-50", BATCH),
         "silero-vad": recipe(unpack, SILERO, "silero-vad==6.3", "silero_vad/data/silero_vad.onnx"),
     },
-    # No rule was written or tuned with these at hand.
-    "unseen": {
+    # A check that the figures carry over: no profiling was done on these.
+    "others": {
         "bert-ner": recipe(export, BERT, "dslim/bert-base-NER", TEXT, num_hidden_layers=4),
         "e5-dynamo": recipe(export, BERT, "intfloat/e5-small-v2", TEXT, dynamo=True),
         "bart-encoder": recipe(
