@@ -13,7 +13,7 @@ import onnx.inliner
 from onnx import helper, numpy_helper
 
 from properties import runtime
-from properties.elements import F16, F32, F64, FLOATS, numpy_type
+from properties.elements import F16, F32, F64, FLOATS, I64, numpy_type
 from properties.splicing import opset_of
 from properties.walking import (
     copy_of,
@@ -157,9 +157,12 @@ class _Noise:
             unit = self.add("RandomUniformLike", name, dtype=F32, low=-1.0, seed=float(seed))
         else:  # onnxruntime has no newer RandomUniformLike
             one = numpy_helper.from_array(np.ones(1, np.float32))
-            ones = self.add("ConstantOfShape", self.add("Shape", name), value=one)
+            # The first few draws of a Dropout are the same in every run, so the fourth row is used.
+            shape = self.add("Concat", self.number([4], I64), self.add("Shape", name), axis=0)
+            ones = self.add("ConstantOfShape", shape, value=one)
             settings = self.number(0.5, F32), self.number(True, onnx.TensorProto.BOOL)
             unit = self.add("Sub", self.add("Dropout", ones, *settings, seed=seed), ones)
+            unit = self.add("Gather", unit, self.number(3, I64))
         return self.add("Mul", self.add("Cast", unit, to=dtype), self.number(most, dtype))
 
     def shake(self, name, dtype, error=None):

@@ -116,10 +116,11 @@ FOUND = {
     "a LayerNormalization of constant doubles": """
         g () => (double[3] y) <double[3] k = {0.1, 0.7, 2.3}> { y = LayerNormalization(k, k) }""",
     "a loop collects the strings that it carries": """
-        g (int64[2] x) => (string[M,2] y) <int64 n = {3}, bool go = {1}, int64[1] one = {1}> {
+        g (int64[2] x) => (string[M,2] y) <int64 n = {3}, bool go = {1}, int64[1] all = {-1}> {
             s = Cast<to = 8>(x)
-            last, y = Loop(n, go, s) <body = b (int64 i, bool c, string[2] v)
-                => (bool c, string[2] w, string[2] u) { w = Identity(v)  u = Tile(v, one) }>
+            p, q, y = Loop(n, go, s, s) <body = b (int64 i, bool c, string[2] v, string[2] w)
+                => (bool c, string[2] a, string[2] d, string[2] u) {
+                a = Reshape(v, all)  d = Identity(w)  u = Identity(a) }>
         }""",
 }  # fmt: skip
 
