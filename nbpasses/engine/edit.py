@@ -237,7 +237,8 @@ class Edit:
                     graph.append(node)
                     node.version, inner = root.version, copy
                 graph.outputs.append(inner)
-                inner.type = inner.type or value.type
+                # onnxruntime holds a body's output to its declared shape, which may be stale.
+                inner.type, inner.shape = inner.type or value.type, None
         if forecast.anchor is root and self.nodes:
             graph = root.graph
             surgery.unlink(root)

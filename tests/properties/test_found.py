@@ -122,6 +122,23 @@ FOUND = {
                 => (bool c, string[2] a, string[2] d, string[2] u) {
                 a = Reshape(v, all)  d = Identity(w)  u = Identity(a) }>
         }""",
+    "a value with a stale shape becomes the output of a branch": """
+        g (bool c, float[N] x) => (float[N] y) {
+            y = If(c) <
+                then_branch = a () => (float[N] p) <float[3] t> { t = Sin(x)  p = Tanh(t) },
+                else_branch = b () => (float[N] q) <float[3] u> { u = Cos(x)  q = Tanh(u) }>
+        }""",
+    "a pool whose size onnx gets wrong becomes the output of a branch": """
+        <ir_version: 9, opset_import: ["": 19]>
+        g (bool c, float[1,1,3] x, float[1,1,3] z) => (int64[3] y) {
+            y = If(c) <
+                then_branch = a () => (int64[3] p) {
+                    t = AveragePool<ceil_mode = 1, kernel_shape = [2], strides = [3]>(x)
+                    p = Shape(t) },
+                else_branch = b () => (int64[3] q) {
+                    u = AveragePool<ceil_mode = 1, kernel_shape = [2], strides = [3]>(z)
+                    q = Shape(u) }>
+        }""",
 }  # fmt: skip
 
 WITH_OPTIONS = {

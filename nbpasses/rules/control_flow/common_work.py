@@ -101,6 +101,10 @@ def sink_common_end(node: ir.Node, facts: Context) -> Outcome:
     for index, (a, b) in enumerate(zip(tail.one.outputs, tail.other.outputs, strict=True)):
         if is_used(node.outputs[index]) and (result := tail.after(a, b, 0)) is not None:
             found[Slot(node, None, index)] = result
+    # onnxruntime holds an output to the size that onnx infers, which for such a pool may be wrong.
+    pools = (n for body in subgraphs(node) for n in body if "ceil_mode" in n.attributes)
+    if tail.exports and any(pool.attributes["ceil_mode"].value for pool in pools):
+        return None
     stays = bool(tail.exports) or len(found) < len(node.outputs)
     if not found or (not stays and effects.may_have_effects(node, facts)):
         return None
