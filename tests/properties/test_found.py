@@ -123,10 +123,10 @@ FOUND = {
                 a = Reshape(v, all)  d = Identity(w)  u = Identity(a) }>
         }""",
     "a value with a stale shape becomes the output of a branch": """
-        g (bool c, float[N] x) => (float[N] y) {
+        g (bool c, float[N] x) => (float[1] y) <int64[1] i = {0}> {
             y = If(c) <
-                then_branch = a () => (float[N] p) <float[3] t> { t = Sin(x)  p = Tanh(t) },
-                else_branch = b () => (float[N] q) <float[3] u> { u = Cos(x)  q = Tanh(u) }>
+                then_branch = a () => (float[1] p) <float[3] t> { t = Sin(x)  p = Gather(t, i) },
+                else_branch = b () => (float[1] q) <float[3] u> { u = Cos(x)  q = Gather(u, i) }>
         }""",
     "a pool whose size onnx gets wrong becomes the output of a branch": """
         <ir_version: 9, opset_import: ["": 19]>
