@@ -6,8 +6,9 @@ from nbpasses.engine.forecast import Forecast
 from nbpasses.engine.proposal import Keep, op
 from nbpasses.engine.record import ROUNDING
 from nbpasses.engine.rule import Rule
+from nbpasses.facts import Facts
 from nbpasses.facts.fact import size_in_bytes
-from nbpasses.facts.graphs import node_name, operands, subgraphs
+from nbpasses.facts.graphs import is_op, node_name, operands, subgraphs
 from nbpasses.facts.sensitivity import sensitive_values
 
 
@@ -45,6 +46,18 @@ def _dying_bodies(forecast: Forecast) -> list[ir.Graph]:
     return functions + [body for node in forecast.dying for body in subgraphs(node)]
 
 
+def _is_string_in_collecting_loop(value: ir.Value, facts: Facts) -> bool:
+    """onnxruntime empties the strings that a Loop collects, so a copy on their way matters."""
+    owner = None if value.graph is None else facts.layout.owner.get(value.graph)
+    if owner is None or facts.dtype(value) is not ir.DataType.STRING:
+        return False
+    while owner is not None and not (
+        is_op(owner, "Loop") and len(owner.outputs) + 2 > len(owner.inputs)
+    ):
+        owner = None if owner.graph is None else facts.layout.owner.get(owner.graph)
+    return owner is not None
+
+
 def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
     """What the model or the user's options forbid."""
     facts, options = forecast.facts, forecast.facts.options
@@ -68,6 +81,10 @@ def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
     for value in dropped:
         if forecast.readers_left(value) > 0:
             return Keep("still-read", f"a node that must stay reads {value.name}")
+    if facts.layout.owner and any(
+        _is_string_in_collecting_loop(v, facts) for v in forecast.mapping
+    ):
+        return Keep("collected-strings", "onnxruntime empties the strings that a Loop collects")
     if rule.safety == ROUNDING and not sensitive_values(facts).isdisjoint(forecast.mapping):
         return Keep(
             "decides-size",

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from nbpasses.facts import slots
 from nbpasses.facts.facts import Facts
-from nbpasses.facts.graphs import attribute, operands, optional, subgraphs
+from nbpasses.facts.graphs import attribute, is_op, operands, optional, subgraphs
 from nbpasses.facts.operators import COMPARISONS
 
 # The inputs that are sizes. Everything that they are computed from decides a size.
@@ -28,7 +28,7 @@ _CHOICES = {
     # These make a whole step of the last bit, and `41 * (1 / 41)` lies just below one.
     **dict.fromkeys(("Ceil", "Floor", "Mod", "Round", "Sign", *COMPARISONS), slice(0, 2)),
 }
-_INTEGERS = frozenset(dtype for dtype in ir.DataType if dtype.is_integer())
+_WHOLE = {ir.DataType.BOOL, *(dtype for dtype in ir.DataType if dtype.is_integer())}
 _LAYERS = frozenset(("Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"))
 
 
@@ -45,15 +45,17 @@ def sensitive_values(facts: Facts) -> set[ir.Value]:
         stops = [
             attribute(n, "body").outputs[0] for n in nodes if n.op_type == "Loop" and n.version
         ]
-        cuts = [n.inputs[0] for n in nodes if n.op_type == "Cast" and _makes_integers(n)]
+        cuts = [n.inputs[0] for n in nodes if is_op(n, "Cast", "CastLike") and _cuts(n, facts)]
         facts.memo["sensitive"] = _sources(seeds(_SIZES), frozenset(), facts) | _sources(
             seeds(_CHOICES) + stops + cuts, _LAYERS, facts
         )
     return facts.memo["sensitive"]
 
 
-def _makes_integers(cast: ir.Node) -> bool:
-    return cast.version is not None and attribute(cast, "to") in _INTEGERS
+def _cuts(cast: ir.Node, facts: Facts) -> bool:
+    """Whether a cast gives whole numbers or truth values, or may."""
+    to = attribute(cast, "to") if cast.op_type == "Cast" else facts.dtype(cast.inputs[1])
+    return to is None or to in _WHOLE
 
 
 def _sources(

@@ -81,4 +81,23 @@ def breaks_the_standard(model, feed):
         onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True)
     except INVALID as error:
         return "op_type:Concat" in str(error)
+    return _joins_unequal_shapes(model)
+
+
+def _joins_unequal_shapes(model):
+    """The same, where only running the model tells the shapes."""
+    joins = [node for node in model.graph.node if node.op_type == "Concat"]
+    made = {name for node in model.graph.node for name in node.output}
+    names = sorted({name for node in joins for name in node.input} & made)
+    shapes = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
+    del model.graph.output[:]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    for _, outputs in runtime.outputs_by_feed(model, [{}] if names else []):
+        shapes |= {name: array.shape for name, array in outputs.items()}
+        for node in joins:
+            if (
+                len({tuple(np.delete(shapes[name], node.attribute[0].i)) for name in node.input})
+                > 1
+            ):
+                return True
     return False

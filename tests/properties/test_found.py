@@ -115,6 +115,16 @@ FOUND = {
         }""",
     "a LayerNormalization of constant doubles": """
         g () => (double[3] y) <double[3] k = {0.1, 0.7, 2.3}> { y = LayerNormalization(k, k) }""",
+    "a loop collects a copy of outer strings": """
+        g (int64[2] x) => (string[M,2] y) <int64 n = {3}, bool go = {1}, int64[1] one = {1}> {
+            s = Cast<to = 8>(x)
+            y = Loop(n, go) <body = b (int64 i, bool c) => (bool c, string[2] u)
+                { u = Tile(s, one) }>
+        }""",
+    "a difference that is nearly zero becomes a truth value": """
+        g (float[9,1] x, bool[1] like) => (bool[9,1] y) <int64[1] one = {1}> {
+            e = Exp(x)  s = ReduceSum(e, one)  l = Log(s)  d = Sub(x, l)  y = CastLike(d, like)
+        }""",
     "a loop collects the strings that it carries": """
         g (int64[2] x) => (string[M,2] y) <int64 n = {3}, bool go = {1}, int64[1] all = {-1}> {
             s = Cast<to = 8>(x)

@@ -142,8 +142,6 @@ def bypass_loop_invariant(node: ir.Node, facts: Context) -> Outcome:
         if slot.input is None or slot.output is None:
             continue
         initial, inner = operand(node, slot.input), body.inputs[slot.input]
-        if facts.dtype(initial) is ir.DataType.STRING and len(node.outputs) > carried_count(node):
-            continue  # onnxruntime empties the strings that it collects, an outer value's too
         result = body.outputs[result_place(slot)]
         source = origin(result, facts)
         # A body cannot give an outer value directly, so it must not give this input elsewhere.
