@@ -5,6 +5,7 @@ import dataclasses
 import gc
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 import onnx
 
 from nbpasses.engine.context import check_protected_names, find_pins, named_parts
@@ -66,7 +67,8 @@ def _apply_rules(
     model, count = before.to_ir(), len(ledger.changes)
     driver = Driver(model, before, rules, options, ledger, progress)
     rows, failing = len(ledger.kept), None
-    with contextlib.suppress(LimitReached):
+    # Rules meet NaN and overflow in constants as a matter of course, and check for themselves.
+    with contextlib.suppress(LimitReached), np.errstate(all="ignore"):
         driver.run()
         failing = driver.failing_node() if len(ledger.changes) > count else None
     after = before.with_ir(model) if len(ledger.changes) > count else before

@@ -115,6 +115,12 @@ FOUND = {
         }""",
     "a LayerNormalization of constant doubles": """
         g () => (double[3] y) <double[3] k = {0.1, 0.7, 2.3}> { y = LayerNormalization(k, k) }""",
+    "a -1 stands beside a real 0": """
+        g (float[2,N,N] x) => (float[?,?,?] y)
+            <int64[4] a = {1, 1, 0, 0}, int64[3] b = {1, -1, 0}> {
+            t = Reshape<allowzero = 1>(x, a)
+            y = Reshape<allowzero = 1>(t, b)
+        }""",
     "a loop collects a copy of outer strings": """
         g (int64[2] x) => (string[M,2] y) <int64 n = {3}, bool go = {1}, int64[1] one = {1}> {
             s = Cast<to = 8>(x)

@@ -20,9 +20,11 @@ _LONGEST = 12  # nodes that are looked back through
 
 def _takes_any_shape(node: ir.Node, source: ir.Value, facts: Context) -> bool:
     """Whether a Reshape gives the same result from the source: no 0 copies another size."""
-    if attribute(node, "allowzero"):
-        return True
     target = facts.parameter(node, "shape")
+    if attribute(node, "allowzero"):
+        # Beside a real 0, onnxruntime works out a -1 from the sizes of the input.
+        apart = (all(dims.differ(size, n) for size in target or ()) for n in (0, -1))
+        return target is not None and any(apart)
     given, other = facts.shape(node.inputs[0]), facts.shape(source)
     return target is not None and all(
         dims.differ(size, 0) or (given and other and given[axis:][:1] == other[axis:][:1])

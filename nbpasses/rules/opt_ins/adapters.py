@@ -219,6 +219,12 @@ def _clip(upgrade: _Upgrade) -> None:
         upgrade.settings[name] = upgrade.like_input(bound)
 
 
+@_adapts(11, "ArgMax", "ArgMin")
+def _arg_extreme(upgrade: _Upgrade) -> None:
+    if upgrade.facts.rank(upgrade.node.inputs[0]) == 0:
+        raise NoEquivalent("it is no longer allowed on a scalar")
+
+
 @_adapts(11, "Pad")
 def _pad_value(upgrade: _Upgrade) -> None:
     upgrade.settings["constant_value"] = upgrade.like_input(upgrade.as_input("value", np.float32))
