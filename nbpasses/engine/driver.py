@@ -19,7 +19,7 @@ from nbpasses.engine.spelling import BrokenProposal
 from nbpasses.errors import Error, RuleError
 from nbpasses.facts.declared import is_stale
 from nbpasses.facts.failures import must_fail
-from nbpasses.facts.graphs import is_used, op_name
+from nbpasses.facts.graphs import is_used, op_name, uses
 from nbpasses.facts.knowledge import Knowledge
 from nbpasses.io import Snapshot
 
@@ -230,7 +230,11 @@ class Driver:
         facts = self._bench.facts
         for node in facts.layout.nodes:
             for value in node.outputs:
-                if not value.is_graph_output() and is_stale(value.shape, value, facts):
+                public = value.is_graph_output() and node.graph is self._model.graph
+                if public or not is_stale(value.shape, value, facts):
+                    continue
+                # onnx refuses a Resize unless it is told how many sizes there are.
+                if not any(reader.op_type == "Resize" and index for reader, index in uses(value)):
                     value.shape = None
 
 

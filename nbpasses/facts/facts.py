@@ -172,8 +172,7 @@ class Facts:
         except (ValueError, IndexError):
             if self.outer is None:
                 node.version = None  # it cannot run as it stands, so no rule should touch it
-            if node.graph is not self.model.graph:
-                self.knowledge.doubted[node] = None
+            self.knowledge.doubted[node] = None
         results = [found] if isinstance(found, Fact) else found or []
         for index, value in enumerate(node.outputs):
             self.set(value, results[index] if index < len(results) else Fact())

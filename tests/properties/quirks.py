@@ -59,7 +59,9 @@ def _overflows_in_a_kernel(array, gained):
 def _is_summed_as_doubles(array, lost):
     """onnxruntime's reductions of integers round and saturate, where its Add and Mul wrap."""
     large = array.dtype.kind in "iu" and (np.abs(array) > np.iinfo(array.dtype).max // 200).any()
-    return large and not lost.keys().isdisjoint(("ReduceSum", "ReduceProd", "ReduceL1"))
+    return large and not lost.keys().isdisjoint(
+        ("ReduceL1", "ReduceMean", "ReduceProd", "ReduceSum")
+    )
 
 
 def _wins_by_place(array, lost, left):

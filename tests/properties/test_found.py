@@ -116,10 +116,28 @@ FOUND = {
     "a LayerNormalization of constant doubles": """
         g () => (double[3] y) <double[3] k = {0.1, 0.7, 2.3}> { y = LayerNormalization(k, k) }""",
     "a -1 stands beside a real 0": """
-        g (float[2,N,N] x) => (float[?,?,?] y)
-            <int64[4] a = {1, 1, 0, 0}, int64[3] b = {1, -1, 0}> {
+        g (float[2,N,N] x, int64[3] b = {1, -1, 0}) => (float[A,B,C] y)
+            <int64[4] a = {1, 1, 0, 0}> {
             t = Reshape<allowzero = 1>(x, a)
             y = Reshape<allowzero = 1>(t, b)
+        }""",
+    "the branches of an old If differ in size": """<ir_version: 5, opset_import: ["": 10]>
+        g (bool c) => (float[M] y) <float[1] k = {2}, int64[1] two = {-2}> {
+            y = If(c) <then_branch = a () => (float[P] p) { n = Abs(two)  p = ConstantOfShape(n) },
+                else_branch = b () => (float[Q] q) { q = Neg(k) }>
+        }""",
+    "folding shows that a Concat has an empty input of another shape": """
+        g (float[2,3] x) => (float[2,M] y) <int64[1] zero = {0}, int64[1] two = {2}> {
+            axis = Neg(two)
+            none = Slice(x, zero, zero, axis)
+            y = Concat<axis = 1>(none, x)
+        }""",
+    "only a declared shape tells how many sizes a Resize gets": """
+        g (float[1,1,2,2] x, int64[N] last) => (float[1,1,A,B] y)
+            <int64[3] first = {1, 1, 4}, int64[4] sizes> {
+            t = Identity(x)
+            sizes = Concat<axis = 0>(first, last)
+            y = Resize(t, "", "", sizes)
         }""",
     "a loop collects a copy of outer strings": """
         g (int64[2] x) => (string[M,2] y) <int64 n = {3}, bool go = {1}, int64[1] one = {1}> {

@@ -74,7 +74,12 @@ def attempt(original, trial):
         digests = {digest(*optimize(original.model, Trial({}))) for _ in range(2)}
         expect(len(digests) == 1, "not deterministic")
     else:
-        return [change.rule for change in check(original, trial)[0].changes]
+        try:
+            return [change.rule for change in check(original, trial)[0].changes]
+        except Fault as fault:
+            # No opset from 11 on can say this node, so to refuse the upgrade is right.
+            if "no longer allowed on a scalar" not in str(fault.__cause__):
+                raise
     return []
 
 

@@ -112,7 +112,10 @@ def if_(node: ir.Node, facts: Facts) -> list[Fact]:
     if (condition := facts.ints(node.inputs[0])) in ([0], [1]):
         branches = [branches[condition[0]]]
     outputs = zip(*(branch.outputs for branch in branches), strict=True)
-    return [_common([*map(facts.of, values)]) for values in outputs]
+    found = [_common([*map(facts.of, values)]) for values in outputs]
+    if (node.version or 0) < 11 and any(f.shape is None or None in f.shape for f in found):
+        facts.knowledge.doubted[node] = None  # its branches had to give the same shapes then
+    return found
 
 
 def _body_inputs(node: ir.Node, facts: Facts) -> list[Fact]:
