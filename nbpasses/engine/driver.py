@@ -9,6 +9,7 @@ from nbpasses.engine import rule as roots
 from nbpasses.engine import surgery
 from nbpasses.engine.commit import Root, Workbench, commit
 from nbpasses.engine.context import Context, find_pins
+from nbpasses.engine.declarations import forget_stale_shapes
 from nbpasses.engine.ledger import Ledger, LimitReached, Place
 from nbpasses.engine.names import Names
 from nbpasses.engine.plan import Options
@@ -17,9 +18,8 @@ from nbpasses.engine.rule import Rule
 from nbpasses.engine.sketch import Sketcher
 from nbpasses.engine.spelling import BrokenProposal
 from nbpasses.errors import Error, RuleError
-from nbpasses.facts.declared import is_stale
 from nbpasses.facts.failures import must_fail
-from nbpasses.facts.graphs import is_used, op_name, uses
+from nbpasses.facts.graphs import is_used, op_name
 from nbpasses.facts.knowledge import Knowledge
 from nbpasses.io import Snapshot
 
@@ -78,7 +78,7 @@ class Driver:
             if len(changes) > start:
                 self._names.separate(self._pins)
         if len(changes) > start:
-            self._forget_stale_shapes()
+            forget_stale_shapes(self._bench.facts)
 
     def discard(self) -> None:
         """Free the working copy, once it has been written out."""
@@ -224,18 +224,6 @@ class Driver:
         return RuleError(
             f"The rule {names[0]} never settles: it keeps finding more to change{others}."
         )
-
-    def _forget_stale_shapes(self) -> None:
-        """A back end would believe them, and edits may have given their values new readers."""
-        facts = self._bench.facts
-        for node in facts.layout.nodes:
-            for value in node.outputs:
-                public = value.is_graph_output() and node.graph is self._model.graph
-                if public or not is_stale(value.shape, value, facts):
-                    continue
-                # onnx refuses a Resize unless it is told how many sizes there are.
-                if not any(reader.op_type == "Resize" and index for reader, index in uses(value)):
-                    value.shape = None
 
 
 def _traits(node: ir.Node, facts: Context) -> frozenset[str]:

@@ -22,7 +22,8 @@ def explain(original, result, feed, rounds):
     floats = [array for array in arrays if array.dtype.kind == "f"]
     before, after = Counter(ops(original)), Counter(ops(result))
     return (
-        (rounds and any(map(_is_about_to_overflow, floats)))
+        # onnxruntime joins Casts itself, and a float beyond an integer type is undefined.
+        ((rounds or "Cast" in before - after) and any(map(_is_about_to_overflow, floats)))
         or any(
             _overflows_in_a_kernel(a, (after - before).keys()) for a in (*floats, *feed.values())
         )

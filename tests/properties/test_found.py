@@ -139,6 +139,12 @@ FOUND = {
             sizes = Concat<axis = 0>(first, last)
             y = Resize(t, "", "", sizes)
         }""",
+    "only a Reshape tells onnxruntime the rank of a Scan's output": """
+        g (float[2] x, float[2,3] z, int64[1] axes = {-1}) => (float[2,2,3] y)
+            <int64[2] same = {2, 3}> {
+            y = Scan(x) <num_scan_inputs = 1, body = b (float step) => (float[] u) {
+                m = ReduceMean(z, axes)  p = Max(z, m)  r = Reshape(p, same)  u = Sin(r) }>
+        }""",
     "a loop collects a copy of outer strings": """
         g (int64[2] x) => (string[M,2] y) <int64 n = {3}, bool go = {1}, int64[1] one = {1}> {
             s = Cast<to = 8>(x)
