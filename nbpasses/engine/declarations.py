@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from nbpasses.facts import Facts
-from nbpasses.facts.declared import is_stale
+from nbpasses.facts.declared import corrected, is_stale
 from nbpasses.facts.graphs import uses
 
 
@@ -13,8 +13,10 @@ def forget_stale_shapes(facts: Facts) -> None:
         owner = None if node.graph is None else facts.layout.owner.get(node.graph)
         for value in node.outputs:
             if value.is_graph_output() and node.graph is facts.model.graph:
-                continue
-            if owner is not None and owner.op_type == "Scan" and value.is_graph_output():
+                # The interface stays as it is, unless nodes would be held to a false size in it.
+                if value.shape is not None and uses(value) and is_stale(value.shape, value, facts):
+                    value.shape = corrected(value.shape, value, facts)
+            elif owner is not None and owner.op_type == "Scan" and value.is_graph_output():
                 _restate(value, facts)
             elif is_stale(value.shape, value, facts):
                 # onnx refuses a Resize unless it is told how many sizes there are.

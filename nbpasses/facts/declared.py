@@ -13,16 +13,31 @@ def is_stale(declared: ir.Shape | None, value: ir.Value, facts: Facts) -> bool:
     known = None if declared is None else facts.shape(value)
     if declared is None or known is None:
         return False
-    if len(declared) != len(known) or any(map(_misnames, declared, known, repeat(facts))):
-        return True
-    return any(
-        not _chosen_by_caller(facts).isdisjoint(size.atoms()) if isinstance(size, Expr) else True
-        for claim, size in zip(declared, known, strict=True)
-        if isinstance(claim, int) and claim >= 0 and claim != size
-    )
+    return len(declared) != len(known) or any(map(_is_false, declared, known, repeat(facts)))
 
 
-def _misnames(claim: int | ir.SymbolicDim, size: Dim, facts: Facts) -> bool:
+def corrected(declared: ir.Shape, value: ir.Value, facts: Facts) -> ir.Shape:
+    """A stale shape in which each false size is the proven number, or is left open."""
+    known = facts.shape(value) or ()
+    proven = [size if isinstance(size, int) else None for size in known]
+    if len(declared) != len(known):
+        return ir.Shape(proven)
+    sizes = [
+        number if _is_false(claim, size, facts) else claim
+        for claim, size, number in zip(declared, known, proven, strict=True)
+    ]
+    return ir.Shape(sizes, denotations=[*map(declared.get_denotation, range(len(declared)))])
+
+
+def _is_false(claim: int | ir.SymbolicDim, size: Dim, facts: Facts) -> bool:
+    if not isinstance(claim, int):
+        return _misnames(claim, size, facts)
+    if claim < 0 or claim == size:
+        return False
+    return isinstance(size, int) or not _chosen_by_caller(facts).isdisjoint(size.atoms())
+
+
+def _misnames(claim: ir.SymbolicDim, size: Dim, facts: Facts) -> bool:
     """Whether it gives an input's dimension for another size. Back ends share buffers by name."""
     if "input names" not in facts.memo:
         facts.memo["input names"] = {
@@ -31,7 +46,7 @@ def _misnames(claim: int | ir.SymbolicDim, size: Dim, facts: Facts) -> bool:
             for dim, known in zip(value.shape or (), facts.shape(value) or (), strict=False)
             if not isinstance(dim, int) and repr(known) == dim.value != "?"
         }
-    named = None if isinstance(claim, int) else facts.memo["input names"].get(claim.value)
+    named = facts.memo["input names"].get(claim.value)
     if named is None or facts.knowledge.resolve(named) == size:
         return False
     return isinstance(size, int) or _chosen_by_caller(facts).issuperset(size.atoms())

@@ -49,11 +49,21 @@ def complaint(model, full):
     return None
 
 
-def _fits(shape, declared):
+def _fits(shape, declared, named):
     return len(shape) == len(declared) and all(
-        dim.dim_value == size or not dim.HasField("dim_value")
+        size == (dim.dim_value if dim.HasField("dim_value") else named.get(dim.dim_param, size))
         for size, dim in zip(shape, declared, strict=True)
     )
+
+
+def _named_sizes(model, feed):
+    fed = (value for value in model.graph.input if value.name in feed)
+    return {
+        dim.dim_param: size
+        for value in fed
+        for dim, size in zip(value.type.tensor_type.shape.dim, feed[value.name].shape, strict=False)
+        if dim.dim_param not in ("", "?")
+    }
 
 
 class Original:
@@ -67,10 +77,15 @@ class Original:
         self.shaker = Shaker(model)
         # The outputs' declarations must stay, and in a simpler graph onnx sees that they are false.
         self.is_strictly_valid &= all(
-            _fits(outputs[output.name].shape, output.type.tensor_type.shape.dim)
-            for _, outputs in self.runs
-            for output in model.graph.output
+            _fits(
+                outputs[out.name].shape, out.type.tensor_type.shape.dim, _named_sizes(model, feed)
+            )
+            for feed, outputs in self.runs
+            for out in model.graph.output
         )
+        # onnx takes defaults for constants, so it may also see that the model fails with those.
+        defaults = {tensor.name for tensor in model.graph.initializer}
+        self.is_strictly_valid &= any(defaults.isdisjoint(feed) for feed, _ in self.runs)
 
     @functools.cached_property
     def has_float16(self):

@@ -73,6 +73,8 @@ def _wins_by_place(array, lost, left):
 
 def breaks_the_standard(model, feed):
     """onnxruntime's Concat takes empty inputs of any shape, which onnx refuses."""
+    if _joins_unequal_shapes(copy_of(model), feed):
+        return True
     model = copy_of(runtime.standard(model))
     forget_shapes(model)
     stored = {tensor.name: copy_of(tensor) for tensor in model.graph.initializer}
@@ -84,18 +86,19 @@ def breaks_the_standard(model, feed):
         onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True)
     except INVALID as error:
         return "op_type:Concat" in str(error)
-    return _joins_unequal_shapes(model)
+    return False
 
 
-def _joins_unequal_shapes(model):
+def _joins_unequal_shapes(model, feed):
     """The same, where only running the model tells the shapes."""
     joins = [node for node in model.graph.node if node.op_type == "Concat"]
     made = {name for node in model.graph.node for name in node.output}
     names = sorted({name for node in joins for name in node.input} & made)
     shapes = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
+    shapes |= {name: array.shape for name, array in feed.items()}
     del model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    for _, outputs in runtime.outputs_by_feed(model, [{}] if names else []):
+    for _, outputs in runtime.outputs_by_feed(model, [feed] if names else []):
         shapes |= {name: array.shape for name, array in outputs.items()}
         for node in joins:
             if (

@@ -145,6 +145,13 @@ FOUND = {
             y = Scan(x) <num_scan_inputs = 1, body = b (float step) => (float[] u) {
                 m = ReduceMean(z, axes)  p = Max(z, m)  r = Reshape(p, same)  u = Sin(r) }>
         }""",
+    "a Scan reads an output whose declared size is stale": """
+        g (float[2,N] x) => (float[2,1] e, float[2,N] y) <int64 n = {1}, bool go = {1}> {
+            e = Neg(x)
+            y = Scan(e) <num_scan_inputs = 1, body = b (float[] row) => (float[?] u) {
+                u = Loop(n, go, row) <body = l (int64 i, bool c, float[?] v)
+                    => (bool c, float[?] w) { w = Sin(v) }> }>
+        }""",
     "a loop collects a copy of outer strings": """
         g (int64[2] x) => (string[M,2] y) <int64 n = {3}, bool go = {1}, int64[1] one = {1}> {
             s = Cast<to = 8>(x)

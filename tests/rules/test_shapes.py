@@ -86,6 +86,14 @@ def test_a_stale_declared_shape_is_not_believed(where):
     assert not any(info.type.tensor_type.shape.dim for info in result.graph.value_info)
 
 
+@pytest.mark.parametrize(("read", "sizes"), [("t", ["", "L", 4]), ("x", [1, "L", 5])])
+def test_only_the_false_sizes_of_an_output_that_nodes_read_are_corrected(read, sizes):
+    model = parse(f"""g (float[N,L,4] x) => (float[1,L,5] t, float[N,L,4] y)
+        {{ u = Relu(x)  t = Identity(u)  y = Sin({read}) }}""")
+    dims = optimized(model, runs=False).model.graph.output[0].type.tensor_type.shape.dim
+    assert [dim.dim_value or dim.dim_param for dim in dims] == sizes
+
+
 def test_a_dimension_name_that_is_proven_wrong_is_left_out():
     model = parse("""g (float[N] x) => (float[M] y) <float[N] a, float[N] twice> {
         a = Sin(x)  b = Identity(a)  twice = Concat<axis = 0>(b, b)  y = Neg(twice) }""")

@@ -168,8 +168,8 @@ def _updated(value: ir.Value, meanings: _Meanings, facts: Facts) -> list[Size]:
         new = meanings.resolve(old)
         if isinstance(proven, int):
             new = proven
-        elif isinstance(new, int) and new != old and not is_output:
-            new = None  # a back end would believe the number, and the name may have been stale
+        elif isinstance(new, int) and (new != old or proven is not None) and not is_output:
+            new = None  # a back end would believe the number, which may be that of other inputs
         sizes.append(new)
     return sizes
 
