@@ -7,21 +7,40 @@ from nbpasses.facts.declared import corrected, is_stale
 from nbpasses.facts.graphs import uses
 
 
-def forget_stale_shapes(facts: Facts) -> None:
-    """Edits may have given a value with a stale shape new readers, or a stricter producer."""
+def forget_stale_shapes(facts: Facts) -> bool:
+    """Edits may have given a value with a stale shape new readers, or a stricter producer.
+
+    Says whether that changed an output of any graph, whose shape may have stopped a rule.
+    """
+    changed = False
     for node in facts.layout.nodes:
-        owner = None if node.graph is None else facts.layout.owner.get(node.graph)
         for value in node.outputs:
-            if value.is_graph_output() and node.graph is facts.model.graph:
-                # The interface stays as it is, unless nodes would be held to a false size in it.
-                if value.shape is not None and uses(value) and is_stale(value.shape, value, facts):
-                    value.shape = corrected(value.shape, value, facts)
-            elif owner is not None and owner.op_type == "Scan" and value.is_graph_output():
-                _restate(value, facts)
-            elif is_stale(value.shape, value, facts):
-                # onnx refuses a Resize unless it is told how many sizes there are.
-                if not any(reader.op_type == "Resize" and index for reader, index in uses(value)):
-                    value.shape = None
+            if value.is_graph_output():
+                declared = value.shape
+                _mend_output(value, facts)
+                changed |= str(declared) != str(value.shape)
+            elif value.shape is not None:
+                _forget(value, facts)
+    return changed
+
+
+def _mend_output(value: ir.Value, facts: Facts) -> None:
+    owner = None if value.graph is None else facts.layout.owner.get(value.graph)
+    if value.graph is facts.model.graph:
+        # The interface stays as it is, unless nodes would be held to a false size in it.
+        if value.shape is not None and uses(value) and is_stale(value.shape, value, facts):
+            value.shape = corrected(value.shape, value, facts)
+    elif owner is not None and owner.op_type == "Scan":
+        _restate(value, facts)
+    else:
+        _forget(value, facts)
+
+
+def _forget(value: ir.Value, facts: Facts) -> None:
+    if is_stale(value.shape, value, facts):
+        # onnx refuses a Resize unless it is told how many sizes there are.
+        if not any(reader.op_type == "Resize" and index for reader, index in uses(value)):
+            value.shape = None
 
 
 def _restate(value: ir.Value, facts: Facts) -> None:

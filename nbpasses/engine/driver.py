@@ -69,7 +69,8 @@ class Driver:
                 self._round(first=count == 0)
                 surgery.dismantle(n for n in self._bench.facts.layout.position if n.graph is None)
                 if state == (len(changes), self._knowledge.epoch, len(self._pins)):
-                    break
+                    if len(changes) == start or not forget_stale_shapes(self._bench.facts):
+                        break
             else:
                 raise self._restless()
             for rule, root, keep in self._misses:
@@ -77,8 +78,6 @@ class Driver:
         finally:
             if len(changes) > start:
                 self._names.separate(self._pins)
-        if len(changes) > start:
-            forget_stale_shapes(self._bench.facts)
 
     def discard(self) -> None:
         """Free the working copy, once it has been written out."""

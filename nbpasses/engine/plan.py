@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import onnx
 
 from nbpasses.errors import OptionError, suggestion
@@ -26,9 +27,9 @@ def _names(given: Any) -> tuple[str, ...]:
 
 
 def _flag(given: Any) -> bool:
-    if not isinstance(given, bool):
+    if not isinstance(given, bool | np.bool_):
         raise TypeError
-    return given
+    return bool(given)
 
 
 def _count(given: Any) -> int:
@@ -38,7 +39,7 @@ def _count(given: Any) -> int:
 
 
 def _flag_or_names(given: Any) -> bool | tuple[str, ...]:
-    return given if isinstance(given, bool) else _names(given)
+    return bool(given) if isinstance(given, bool | np.bool_) else _names(given)
 
 
 def _shapes(given: Any) -> dict[str, int | tuple[int | str | None, ...]]:

@@ -223,7 +223,7 @@ def test_what_cannot_run_is_unverified_with_the_cause(monkeypatch):
     result = check(plain, plain, inputs={"x": np.ones((2, 3))})
     assert repr(result).startswith("unverified: the first model fails on the given inputs")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert "nbpasses[verify]" in repr(check(plain, plain))
+    assert "pip install onnxruntime" in repr(check(plain, plain))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import gc
 import sys
 
+import numpy as np
 import onnx
 import pytest
 from support import assert_equivalent, ops, optimized, parse, reasons
@@ -101,3 +102,16 @@ def calls_made(shape, count):
 @pytest.mark.parametrize("shape", [chain, fan, many_outputs])
 def test_work_is_linear_and_needs_no_recursion(shape):
     assert calls_made(shape, 1500) < 11 * calls_made(shape, 150)
+
+
+def test_a_model_that_would_no_longer_load_is_left_as_it_is():
+    model = parse("""g (float[2,3] x) => (float[2,M] y) <int64[1] zero = {0}, int64[1] two = {2}> {
+        axis = Neg(two)  none = Slice(x, zero, zero, axis)  y = Concat<axis = 1>(none, x) }""")
+    report = nbp.optimize(model)
+    assert report.changes.empty
+    assert report.kept[["node", "reason"]].values.tolist() == [["y", "would-not-load"]]
+
+
+def test_a_flag_may_be_a_numpy_truth_value():
+    model = parse("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    assert nbp.optimize(model, exact=np.True_).as_python() == "nbp.optimize(model, exact=True)"

@@ -152,6 +152,16 @@ FOUND = {
                 u = Loop(n, go, row) <body = l (int64 i, bool c, float[?] v)
                     => (bool c, float[?] w) { w = Sin(v) }> }>
         }""",
+    "an output's stale shape stops a rule, and is then corrected": """
+        g (float[N,2] x) => (float[1,2] e, float[N,2] f, float[N,2] y) {
+            t = Sin(x)  e = Identity(t)  f = Cos(t)  u = Identity(e)  y = Neg(u)
+        }""",
+    "a branch's stale shape stops a rule, and is then left out": """
+        g (bool c, float[N,2] x) => (float[N,2] y, float[N,2] z) {
+            y, z = If(c) <then_branch = a () => (float[1,2] e, float[N,2] f) {
+                    t = Sin(x)  e = Identity(t)  u = Identity(t)  f = Cos(u) },
+                else_branch = b () => (float[N,2] p, float[N,2] q) { p = Neg(x)  q = Abs(x) }>
+        }""",
     "a loop collects a copy of outer strings": """
         g (int64[2] x) => (string[M,2] y) <int64 n = {3}, bool go = {1}, int64[1] one = {1}> {
             s = Cast<to = 8>(x)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Evidence", "verify", "verify_run"]
 
-_NO_RUNTIME = Evidence(UNVERIFIED, 'onnxruntime is missing; run pip install "nbpasses[verify]"')
+_NO_RUNTIME = Evidence(UNVERIFIED, "onnxruntime is missing; run pip install onnxruntime")
 
 
 def verify(a: Snapshot, b: Snapshot, **keywords: Any) -> Evidence:
