@@ -42,6 +42,29 @@ def test_a_size_that_may_be_zero_is_not_taken_for_the_size_that_it_would_copy():
     assert "Reshape" in ops(report.model)
 
 
+@pytest.mark.parametrize(("allowzero", "expected"), [(0, ["Transpose"]), (1, None)])
+def test_a_size_with_nothing_to_copy_is_not_zero(allowzero, expected):
+    report = left(
+        f"""s = Shape(x)  n = Gather(s, zero)  l = Gather(s, two)
+        stack = Concat<axis=0>(rest, l, four)  a = Reshape(x, stack)
+        b = Transpose<perm = [0, 2, 1]>(a)
+        apart = Concat<axis=0>(n, two, four, l)  y = Reshape<allowzero = {allowzero}>(b, apart)""",
+        "float[N,2,L,4] x",
+    )
+    assert ops(report.model) == expected if expected else "Reshape" in ops(report.model)
+
+
+def test_a_minus_one_beside_a_real_zero_is_unknown_but_the_same_for_equal_shapes():
+    report = left(
+        f"""{DIMS} t = Concat<axis=0>(n, rest, two, two)  u = Sin(x)
+        a = Reshape<allowzero = 1>(x, t)  b = Reshape<allowzero = 1>(u, t)
+        p = Shape(a)  q = Shape(b)  gap = Sub(p, q)  y = Concat<axis=0>(gap, p)""",
+        output="int64[] y",
+    )
+    assert ops(report.model).count("Reshape") == 1
+    assert "Sub" not in ops(report.model)
+
+
 def test_a_product_tells_that_its_inner_sizes_agree():
     report = left(
         "p = MatMul(a, b)  k = Shape<start=1>(a)  f = Cast<to=1>(k)  y = Mul(p, f)",

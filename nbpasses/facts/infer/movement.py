@@ -18,7 +18,7 @@ from nbpasses.facts.fact import (
     infers,
 )
 from nbpasses.facts.facts import Facts
-from nbpasses.facts.graphs import attribute
+from nbpasses.facts.graphs import attribute, producer
 from nbpasses.facts.infer.elementwise import broadcast_shapes
 from nbpasses.facts.parameters import normalize
 
@@ -132,6 +132,8 @@ def reshape(node: ir.Node, facts: Facts) -> Fact:
     allowzero = bool(attribute(node, "allowzero", 0))
     if allowzero and -1 in target and 0 in target:
         facts.knowledge.doubted[node] = None  # onnxruntime runs it, unless the target is a constant
+    if not allowzero and source.shape is not None:
+        source = _knowing_none_is_zero(node, target[len(source.shape) :], facts)
     try:
         shape = reshape_result(source.shape, target, allowzero)
     except ValueError:  # fold_constant_reshape says why it is illegal
@@ -142,8 +144,25 @@ def reshape(node: ir.Node, facts: Facts) -> Fact:
             if item != -1 and isinstance(shape[axis], dims.Expr):
                 facts.assume_at_least(node, shape[axis], 1)
     elif -1 in target and not _zeros_cancel(source.shape or (), target):
-        shape[target.index(-1)] = None
+        # Still, equal tensors get an equal size from equal targets.
+        key = (*(source.shape or ()), "into", *target)
+        known = source.shape is not None and dims.Expr in map(type, key)
+        shape[target.index(-1)] = dims.opaque_size("beside a 0", *key) if known else None
     return _reshaped(source, shape)
+
+
+def _knowing_none_is_zero(node: ir.Node, sizes: Sequence[Dim], facts: Facts) -> Fact:
+    """A Reshape's input, given sizes beyond its rank, where a 0 would have nothing to copy."""
+    epoch = facts.knowledge.epoch
+    for size in sizes:
+        if isinstance(size, dims.Expr) and dims.at_most(0, size):
+            facts.assume_at_least(node, size, 1)
+    # Exporters merge axes for a Transpose and then part them again, which now can be followed.
+    moved = producer(node.inputs[0], "Transpose") if facts.knowledge.epoch > epoch else None
+    if moved is not None and (merged := producer(moved.inputs[0], "Reshape")) is not None:
+        facts.infer(merged)
+        facts.infer(moved)
+    return facts.of(node.inputs[0])
 
 
 def _zeros_cancel(source: Shape, target: Sequence[Dim]) -> bool:

@@ -96,6 +96,7 @@ def _rearranged(chain: list[ir.Node], facts: Context) -> tuple[Any, int] | None:
 @family.rule(
     *_MOVES,
     after=_MOVES,
+    backward=True,
     safety=EXACT,
     example="""g (float[2,3,4,5] x) => (float[2,3,5,4] y)
         <int64[3] stack = {6, 4, 5}, int64[4] heads = {2, 3, 5, 4}> {
@@ -110,7 +111,7 @@ def merge_rearrangements(node: ir.Node, facts: Context) -> Outcome:
         if sole_reader(inner.outputs[0]) is None:
             break
         chain.insert(0, inner)
-        if any(link.op_type == "Transpose" for link in chain):
+        if {link.op_type == "Transpose" for link in chain} == {True, False}:
             found = _rearranged(chain, facts) if facts.dtype(node.inputs[0]) in PLAIN else None
             if found is not None and len(chain) - found[1] > most:
                 best, most = found[0], len(chain) - found[1]

@@ -47,21 +47,11 @@ def traced(start: Heads, facts: Facts, *, scales: bool) -> list[Heads]:
 
 
 def _transposed(value: ir.Value, facts: Facts) -> tuple[ir.Value, list[int]] | None:
-    if (node := producer(value, "Transpose")) is not None:
-        perm = parameters.perm(node, facts)
-        known = perm is not None and facts.rank(node.inputs[0]) is not None
-        return (operand(node), perm) if known and perm else None
-    # PyTorch swaps the last two axes with the batch and the heads folded into one.
-    unfold = producer(value, "Reshape")
-    swap = unfold and producer(unfold.inputs[0], "Transpose")
-    fold = swap and producer(swap.inputs[0], "Reshape")
-    if swap is None or fold is None or attribute(swap, "perm") not in ([0, 2, 1], (0, 2, 1)):
+    node = producer(value, "Transpose")
+    if node is None or facts.rank(node.inputs[0]) is None:
         return None
-    before, folded = facts.shape(fold.inputs[0]) or (), facts.shape(fold.outputs[0]) or ()
-    if len(before) != 4 or folded[1:] != before[2:]:
-        return None
-    fits = facts.shape(value) == (*before[:2], before[3], before[2])
-    return (operand(fold), [0, 1, 3, 2]) if fits else None
+    perm = parameters.perm(node, facts)
+    return (operand(node), perm) if perm else None
 
 
 def cheapest(spellings: list[Heads]) -> Heads:

@@ -58,6 +58,15 @@ def reshape(b):
         reshape_to(b, y, x.shape)
 
 
+@motif(2)
+def stacked_transpose(b):
+    """A Transpose of the last two axes with the others merged, as torch writes it."""
+    x = b.pick(ranks=range(3, 6))
+    *lead, rows, columns = x.shape
+    stack = reshape_to(b, x, [math.prod(lead), rows, columns])
+    reshape_to(b, transposed(b, stack, [0, 2, 1]), [*lead, columns, rows])
+
+
 @motif(5)
 def unit_axes(b):
     x = b.pick()
