@@ -164,7 +164,7 @@ def bounds(dim: Dim) -> tuple[float, float]:
             ]
             least, most = min(corners), max(corners)
         low, high = low + least, high + most
-    return low, high
+    return max(low, dim.atoms()[0].knowledge.floors.get(dim, low)), high
 
 
 def at_most(a: Dim, b: Dim) -> bool:

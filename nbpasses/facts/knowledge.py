@@ -19,6 +19,7 @@ class Knowledge:
     def __init__(self) -> None:
         self.counter = itertools.count()
         self.derived: dict[Hashable, Atom] = {}
+        self.floors: dict[Dim, int] = {}  # the least value of a sum, such as past+length
         self.constants: dict[Any, Any] = {}  # the fact of each constant value
         self.epoch = 0  # grows with each thing learned
         self._symbols: dict[Hashable, Expr] = {}
@@ -92,9 +93,13 @@ class Knowledge:
         if isinstance(dim, int) or dims.bounds(dim)[0] >= least:
             return
         terms = dict(dim.terms)
-        least -= terms.pop((), 0)
+        offset = terms.pop((), 0)
         if len(terms) != 1:
+            if all(self._owns(graph, atom) and not atom.wild for atom in dim.atoms()):
+                self.floors[dim] = least
+                self._learned()
             return
+        least -= offset
         ((monomial, factor),) = terms.items()
         if len(monomial) == 1 and factor > 0:
             self._raise(monomial[0], -(-least // factor), graph)

@@ -54,6 +54,20 @@ def test_a_size_with_nothing_to_copy_is_not_zero(allowzero, expected):
     assert ops(report.model) == expected if expected else "Reshape" in ops(report.model)
 
 
+@pytest.mark.parametrize("in_branch", [False, True])
+def test_a_sum_of_sizes_is_known_not_to_be_zero_unless_only_a_branch_says_so(in_branch):
+    reshape = "r = Reshape(all, target)"
+    branch = f"""p = If(c) <then_branch = a () => (float[1,?] r) {{ {reshape} }},
+        else_branch = b () => (float[1,?] v) {{ v = Unsqueeze(all, zero) }}>"""
+    report = left(
+        f"""all = Concat<axis=0>(past, x)  total = Shape(all)  target = Concat<axis=0>(one, total)
+        {branch if in_branch else f"{reshape}  p = Sin(r)"}
+        some = Greater(total, zero)  factor = Cast<to=1>(some)  y = Add(p, factor)""",
+        "bool c, float[L] past, float[N] x",
+    )
+    assert ("Greater" in ops(report.model)) == in_branch
+
+
 def test_a_minus_one_beside_a_real_zero_is_unknown_but_the_same_for_equal_shapes():
     report = left(
         f"""{DIMS} t = Concat<axis=0>(n, rest, two, two)  u = Sin(x)
