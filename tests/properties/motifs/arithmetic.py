@@ -253,21 +253,23 @@ def normalization(b):
 @motif(2)
 def pass_through(b):
     x = b.pick()
-    match b.one("Identity", "Identity", "Identity", "Dropout", "Dropout", "foreign"):
-        case "Identity":
-            b.op("Identity", x)
-        case "Dropout":
-            results = [(x.dtype, x.shape), (BOOL, x.shape)][: b.one(1, 2) if b.opset >= 12 else 1]
-            ratio = b.one(None, 0.0, 0.5)
-            training = b.constant(ratio == 0, BOOL) if b.chance(0.3) else None
-            b.ops("Dropout", [x], results, ratio=ratio, training_mode=training)
-        case "foreign":
-            require(x.dtype in FED)
-            if b.chance(0.3):
-                return b.node("Expression", [x], [x[1:]], "pnnx", expr="@0")
-            values = [x, b.pick(FED)][: b.one(1, 2)]
-            op = "IdentityN" if len(values) > 1 else b.one("Identity", "ReadVariableOp")
-            b.node(op, values, [v[1:] for v in values], "ai.onnx.converters.tensorflow")
+    if b.chance(0.6):
+        return b.op("Identity", x)
+    results = [(x.dtype, x.shape), (BOOL, x.shape)][: b.one(1, 2) if b.opset >= 12 else 1]
+    ratio = b.one(None, 0.0, 0.5)
+    training = b.constant(ratio == 0, BOOL) if b.chance(0.3) else None
+    b.ops("Dropout", [x], results, ratio=ratio, training_mode=training)
+
+
+@motif(2)
+def foreign_pass_through(b):
+    """No example can stand in for these, since onnx does not know their operators."""
+    x = b.pick(FED)
+    if b.chance(0.5):
+        return b.node("Expression", [x], [x[1:]], "pnnx", expr="@0")
+    values = [x, b.pick(FED)][: b.one(1, 2)]
+    op = "IdentityN" if len(values) > 1 else b.one("Identity", "ReadVariableOp")
+    b.node(op, values, [v[1:] for v in values], "ai.onnx.converters.tensorflow")
 
 
 @motif()
