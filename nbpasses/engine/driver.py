@@ -18,7 +18,7 @@ from nbpasses.engine.rule import Rule
 from nbpasses.engine.sketch import Sketcher
 from nbpasses.engine.spelling import BrokenProposal
 from nbpasses.errors import Error, RuleError
-from nbpasses.facts.failures import must_fail
+from nbpasses.facts.failures import may_not_load
 from nbpasses.facts.graphs import is_used, op_name
 from nbpasses.facts.knowledge import Knowledge
 from nbpasses.io import Snapshot
@@ -88,7 +88,7 @@ class Driver:
         """After a run, the first node that onnx may refuse, though the model might run."""
         facts = self._bench.facts
         bodies = (graph for graph in facts.layout.graphs if graph is not self._model.graph)
-        failing = [node for body in bodies for node in body if must_fail(node, facts)]
+        failing = [node for body in bodies for node in body if may_not_load(node, facts)]
         failing += (node for node in self._knowledge.doubted if node.graph is not None)
         return next(map(self._bench.place, failing), None)
 

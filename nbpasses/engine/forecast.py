@@ -120,7 +120,9 @@ class Forecast:
         own = self.facts.layout.opsets[self.anchor.graph].get(draft.domain)
         if own is None and draft.domain:
             raise BrokenProposal(f"the model does not import the domain {draft.domain!r}")
-        for opset in [own or 0] if draft.domain else range(own or 1, operators.NEWEST_OPSET + 1):
+        # Rules take it that these broadcast, which they do only from opset 8 on.
+        first = max(own or 1, 8 if draft.op_type in ("Max", "Mean", "Min", "Sum") else 1)
+        for opset in [own or 0] if draft.domain else range(first, operators.NEWEST_OPSET + 1):
             if (spelled := spell(draft, opset, self.facts)) is not None:
                 if opset != own:
                     needed = self.needs_opset.get(draft.op_type, 0)

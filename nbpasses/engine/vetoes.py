@@ -58,6 +58,15 @@ def _is_string_in_collecting_loop(value: ir.Value, facts: Facts) -> bool:
     return owner is not None
 
 
+def _gathers_strings(forecast: Forecast) -> bool:
+    """Of each row of strings, onnxruntime's Gather copies the first alone."""
+    facts = forecast.facts
+    of_rows = (n for n in forecast.dying if n.op_type == "Gather" and facts.rank(n.inputs[0]) != 1)
+    if not any(of_rows) and all(draft.op_type != "Gather" for draft in forecast.drafts):
+        return False
+    return ir.DataType.STRING in map(facts.dtype, forecast.mapping)
+
+
 def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
     """What the model or the user's options forbid."""
     facts, options = forecast.facts, forecast.facts.options
@@ -85,6 +94,8 @@ def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
         _is_string_in_collecting_loop(v, facts) for v in forecast.mapping
     ):
         return Keep("collected-strings", "onnxruntime empties the strings that a Loop collects")
+    if _gathers_strings(forecast):
+        return Keep("gathered-strings", "onnxruntime's Gather loses strings, as no other node does")
     if rule.safety == ROUNDING and not sensitive_values(facts).isdisjoint(forecast.mapping):
         return Keep(
             "decides-size",

@@ -114,7 +114,7 @@ class Knowledge:
         self._learned()
         if atom.function is dims.floor_divide:
             self.assume_at_least(atom.args[0], least * atom.args[1], graph)
-        elif atom.function is dims.minimum or atom.function is dims.broadcast:
+        elif atom.function is dims.minimum or (atom.function is dims.broadcast and least > 0):
             for arg in atom.args:
                 self.assume_at_least(arg, least if atom.function is dims.minimum else 1, graph)
 

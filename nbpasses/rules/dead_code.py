@@ -45,15 +45,17 @@ def remove_unused_constant(value: ir.Value, facts: Context) -> Outcome:
 
 @family.rule(
     "LayerNormalization",
-    "MaxPool",
     "Dropout",
     "Unique",
     safety=EXACT,
-    example="""g (float[1,1,4] x) => (float[1,1,3] y) {
-        y, indices = MaxPool<kernel_shape = [2]>(x) }""",
+    example="""g (float[2,4] x, float[4] gain) => (float[2,4] y) {
+        y, mean = LayerNormalization(x, gain) }""",
 )
 def remove_unused_optional_output(node: ir.Node, facts: Context) -> Outcome:
-    """An optional last output that nobody reads need not be computed."""
+    """An optional last output that nobody reads need not be computed.
+
+    MaxPool keeps its indices: without them onnxruntime treats -inf and NaN differently.
+    """
     last = max((index for index, value in enumerate(node.outputs) if is_used(value)), default=0)
     unused = range(last + 1, len(node.outputs))
     if not any(node.outputs[index].name for index in unused):

@@ -207,7 +207,9 @@ def graph_key(graph: ir.Graph, facts: Context, outer: dict[ir.Value, Hashable]) 
             steps.append(node_key(node, facts, local))
             local.update([(value, len(local) + index) for index, value in enumerate(node.outputs)])
     results = [local[v] if v in local else _number(v, facts) for v in graph.outputs]
-    return len(graph.inputs), (*steps,), (*results,)
+    # A Loop gives its counter and its condition the rank that the body declares.
+    ranks = [None if value.shape is None else len(value.shape) for value in graph.inputs]
+    return (*ranks,), (*steps,), (*results,)
 
 
 class _Same:

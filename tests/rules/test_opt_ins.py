@@ -186,6 +186,9 @@ def old(opset, body, rank=4, constants="", dtype="float"):
 SCALES = "float[4] s = {1, 1, 0.6, 1.7}"
 UPGRADES = [
     old(11, "y = Softmax(x)"),
+    old(9, "y = Clip<min = 0.0>(x)", dtype="float16"),
+    old(10, "y = Resize(x, s)", constants="float[4] s = {1, 1, 0.5, 1.15}"),
+    old(10, "t = Abs(s) y = Resize(x, t)", constants="float[4] s = {1, 1, 1, 1.15}"),
     old(11, "y = LogSoftmax<axis = 3>(x)"),
     old(11, "y = Hardmax<axis = -2>(x)"),
     old(11, "u = Unsqueeze<axes = [4, 0]>(x) y = Squeeze<axes = [0]>(u)", 5),
@@ -220,6 +223,41 @@ def test_an_upgrade_keeps_the_meaning(original):
             result = applied(original, opset=opset)
             assert result.opset_import[0].version == opset
             assert_equivalent(original, result, list(feeds_for(original))[::4], 1e-6)
+
+
+def test_a_float16_clip_without_a_bound_keeps_infinity():
+    original = old(9, "y = Clip<min = 0.0>(x)", dtype="float16")
+    feed = {"x": np.full((1, 4, 5, 6), np.inf, np.float16)}
+    assert np.isinf(outputs_of(applied(original, opset=13), feed)[0]).all()
+
+
+def test_a_softmax_over_axes_that_may_be_empty_needs_opset_14():
+    original = parse("""<ir_version: 6, opset_import: ["": 11]>
+        g (float[2, 3, N] x) => (float[2, 3, N] y) { y = Softmax(x) }""")
+    with pytest.raises(nbp.OptionError, match="try opset=14"):
+        nbp.optimize(original, opset=13)
+    feed = {"x": np.zeros((2, 3, 0), np.float32)}
+    assert outputs_of(applied(original, opset=14), feed)[0].shape == (2, 3, 0)
+
+
+def test_a_split_whose_sizes_a_caller_leaves_out_is_upgraded_only_inlined():
+    original = parse("""<ir_version: 8, opset_import: ["": 13, "local": 1]>
+        g (float[4] x) => (float[2] y, float[2] z) { y, z = local.Halves(x) }
+        <domain: "local", opset_import: ["": 13]> Halves (a, s) => (b, c) { b, c = Split(a, s) }""")
+    with pytest.raises(nbp.OptionError, match="try inline_functions=True"):
+        nbp.optimize(original, opset=18)
+    assert_equivalent(original, nbp.optimize(original, opset=18, inline_functions=True).model)
+
+
+def test_a_function_that_is_given_a_graph_is_optimized_but_not_inlined():
+    text = """<ir_version: 10, opset_import: ["": 18, "local": 1]>
+        g (bool c, float[1] x) => (float[1] y)
+            { y = local.Pick<a = t () => (float[1] p) { p = Constant<value_floats = [1.0]>() }>(c, x) }
+        <domain: "local", opset_import: ["": 18]> Pick <a> (c, x) => (y) { u = Identity(x)
+            y = If(c) <then_branch: graph = @a, else_branch = e () => (float[1] q) { q = Sin(u) }> }"""
+    assert "Identity" not in ops(optimized(text).model)
+    with pytest.raises(nbp.OptionError, match="a caller sets the graph 'then_branch'"):
+        nbp.optimize(parse(text), inline_functions=True)
 
 
 def test_a_scale_for_each_group_becomes_one_for_each_channel():

@@ -15,7 +15,7 @@ from nbpasses.facts.graphs import attribute
 
 BOOL = ir.DataType.BOOL
 _KEEP_THE_SHAPE = (
-    "Clip CumSum Hardmax InstanceNormalization LogSoftmax LpNormalization LRN PRelu Scatter "
+    "Clip CumSum Hardmax InstanceNormalization LogSoftmax LpNormalization LRN Scatter "
     "ScatterElements ScatterND Softmax Trilu"
 )
 SAME_SHAPE = operators.names(_KEEP_THE_SHAPE) | operators.UNARY - {"Cast", "Neg", "Not", "Abs"}
@@ -71,7 +71,8 @@ def cast(node: ir.Node, facts: Facts) -> Fact:
     return Fact(dtype, source.shape, _elementwise(convert, [source], dtype))
 
 
-@infers(*operators.BROADCASTING, "Neg", "Not", "Abs")
+# onnxruntime broadcasts a PRelu both ways.
+@infers(*operators.BROADCASTING, "Neg", "Not", "Abs", "PRelu")
 def broadcasting(node: ir.Node, facts: Facts) -> Fact:
     inputs, op = [*map(facts.of, node.inputs)], node.op_type
     typed = inputs[1:] if op == "Where" else inputs[:1] if op == "Pow" else inputs

@@ -38,12 +38,15 @@ def _windows(node: ir.Node, kernel: Any) -> list[tuple[Dim, int, int]]:
     """For each spatial axis: the reach of the kernel, the stride, and the padding in all."""
     count = len(kernel)
     strides, dilations = (attribute(node, name, [1] * count) for name in ("strides", "dilations"))
-    explicit = attribute(node, "auto_pad", "NOTSET") == "NOTSET"
-    pads = (explicit and attribute(node, "pads")) or [0] * 2 * count
+    pads = (_pads_explicitly(node) and attribute(node, "pads")) or [0] * 2 * count
     if min(strides, default=1) < 1:
         raise ValueError("a stride is not positive")
     rows = zip(kernel, dilations, strides, pads[:count], pads[count:], strict=True)
     return [((size - 1) * gap + 1, stride, a + b) for size, gap, stride, a, b in rows]
+
+
+def _pads_explicitly(node: ir.Node) -> bool:
+    return attribute(node, "auto_pad", "") in ("", "NOTSET")
 
 
 def _pads_to_same(node: ir.Node) -> bool:
@@ -96,8 +99,7 @@ def pool(node: ir.Node, facts: Facts) -> list[Fact]:
             shape.append(dims.floor_divide(size + padding - reach, stride) + 1)
         elif isinstance(size, int) and isinstance(reach, int) and reach <= size:
             last = -((reach - size - padding) // stride)
-            explicit = attribute(node, "auto_pad", "NOTSET") == "NOTSET"
-            shape.append(last + 1 if explicit and last * stride < size else None)
+            shape.append(last + 1 if _pads_explicitly(node) and last * stride < size else None)
         elif (
             dims.at_most(reach, size)
             and not padding

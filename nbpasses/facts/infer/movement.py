@@ -217,11 +217,14 @@ def concat(node: ir.Node, facts: Facts) -> Fact:
     total = sum(shape[axis] for shape in shapes) if len(shapes) == len(inputs) else None
     # onnxruntime does not hold an empty input to the sizes of the others.
     binding = [shape for shape in shapes if dims.at_most(1, shape[axis])]
+    proven = bool(binding)
     binding = binding or [shape for shape in shapes if shape[axis] != 0] or shapes
     shape: list[Any] = []
     for index, sizes in enumerate(zip(*binding, strict=True)):
         if index == axis:
             shape.append(total)
+        elif not proven and not dims.is_static(sizes):
+            shape.append(sizes[0] if len(set(sizes)) == 1 else None)
         else:
             for size in sizes[1:]:
                 facts.assume_equal(node, sizes[0], size)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from nbpasses.facts import dims
 from nbpasses.facts.fact import INFERENCES, Fact, infers
 from nbpasses.facts.facts import CALL, GRAPH_INPUT, Facts
-from nbpasses.facts.graphs import attribute, operand, optional, producer
+from nbpasses.facts.graphs import attribute, operand, optional, producer, walk
 from nbpasses.facts.parameters import normalize
 from nbpasses.facts.slots import fits_its_bodies
 
@@ -98,7 +98,7 @@ def _expanded_size(function: ir.Function, facts: Facts) -> int:
     while facts.outer is not None:
         facts = facts.outer
     if (function, "size") not in facts.memo:
-        callees = map(facts.layout.callee, function.all_nodes())
+        callees = map(facts.layout.callee, walk(function.graph))
         sizes = (1 if callee is None else 10 + _expanded_size(callee, facts) for callee in callees)
         facts.memo[function, "size"] = sum(sizes)
     return facts.memo[function, "size"]

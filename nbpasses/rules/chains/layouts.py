@@ -18,6 +18,7 @@ from nbpasses.rules.chains.links import (
     ELEMENTWISE,
     PLAIN,
     RESHAPING,
+    gives_plain,
     is_same_anywhere,
     only_reshapes,
     reshaping,
@@ -59,7 +60,7 @@ class _Transposed(Region):
             return None
         if self.exact and not is_same_anywhere(node, facts):
             return None
-        if not all(map(self._can_move, self.data(node))):
+        if not all(map(self._can_move, self.data(node))) or not gives_plain(node, facts):
             return None
         if kind in _WITH_AXIS:
             flattens = kind.endswith("Softmax") and (node.version or 0) < 13
@@ -125,6 +126,8 @@ class _Reshaped(Region):
 
     def parameters(self, node: ir.Node) -> dict[str, Any] | None:
         facts = self.facts
+        if not gives_plain(node, facts):
+            return None
         if node.op_type not in ELEMENTWISE:
             keepdims = other_keepdims(node, self.new, facts)
             fits = keepdims is not None and facts.shape(node.outputs[0]) == self.old

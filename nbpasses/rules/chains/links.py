@@ -44,6 +44,11 @@ def is_same_anywhere(node: ir.Node, facts: Facts) -> bool:
     return in_float or node.op_type in _SAME_ANYWHERE
 
 
+def gives_plain(node: ir.Node, facts: Facts) -> bool:
+    """Whether any operator can move a node's result, unlike that of a Cast to 4 or 8 bits."""
+    return facts.dtype(node.outputs[0]) in PLAIN
+
+
 def can_run(node: ir.Node, facts: Facts) -> bool:
     """For a node that the sweep has not reached, whose inference may yet find it ill-formed."""
     if node.version is not None and node.outputs:

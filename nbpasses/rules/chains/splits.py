@@ -12,7 +12,14 @@ from nbpasses.engine.rule import Family
 from nbpasses.facts import dims, operators, parameters
 from nbpasses.facts.dims import Shape
 from nbpasses.facts.graphs import attribute, is_used, operand, producer, sole_reader
-from nbpasses.rules.chains.links import ELEMENTWISE, PLAIN, can_run, is_same_anywhere, reshaping
+from nbpasses.rules.chains.links import (
+    ELEMENTWISE,
+    PLAIN,
+    can_run,
+    gives_plain,
+    is_same_anywhere,
+    reshaping,
+)
 
 family = Family("splits", __doc__)
 
@@ -67,6 +74,8 @@ def _step(part: ir.Value, facts: Context) -> tuple[ir.Node, list[np.ndarray | No
     """A part's only reader, if its other inputs are single numbers; None stands for the part."""
     reader = _reader(part, facts, *ELEMENTWISE)
     if reader is None or facts.rank(reader.outputs[0]) != facts.rank(part):
+        return None
+    if not gives_plain(reader, facts):
         return None
     numbers = [None if value is part else facts.array(value, 1) for value in reader.inputs]
     single = sum(number is not None and number.size == 1 for number in numbers)

@@ -63,8 +63,9 @@ def drop_failing_branch(node: ir.Node, facts: Context) -> Outcome:
 
 
 def _fails(body: ir.Graph, facts: Context) -> bool:
-    # onnxruntime lets a Concat off if the inputs that do not fit are empty.
-    return any(node.op_type != "Concat" and must_fail(node, facts) for node in body)
+    # onnxruntime lets a Concat off if the inputs that do not fit are empty, and a -1 beside a 0.
+    strict = (n for n in body if n.op_type != "Concat" and not attribute(n, "allowzero"))
+    return any(must_fail(node, facts) for node in strict)
 
 
 @family.rule(

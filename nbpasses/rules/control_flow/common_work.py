@@ -15,6 +15,7 @@ from nbpasses.engine.rule import Family
 from nbpasses.facts import effects, operators
 from nbpasses.facts.graphs import is_used, operands, subgraphs, uses
 from nbpasses.facts.slots import Slot, fits_its_bodies
+from nbpasses.rules.chains.links import PLAIN
 from nbpasses.rules.control_flow.bodies import same_value
 from nbpasses.rules.duplicates import node_key
 from nbpasses.rules.unused_args.signatures import without
@@ -168,7 +169,7 @@ class _Tail:
         if self._partner.setdefault(a, b) is not b or self._partner.setdefault(b, a) is not a:
             return False
         forms = [(facts.dtype(value), facts.rank(value)) for value in (a, b)]
-        return forms[0] == forms[1] and None not in forms[0]
+        return forms[0] == forms[1] and None not in forms[0] and forms[0][0] in PLAIN
 
     def _input(self, a: ir.Value | None, b: ir.Value | None, readers: int) -> Operand:
         if a is None or b is None or not _is_computed(a, self.one, self._facts):

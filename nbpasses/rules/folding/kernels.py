@@ -105,6 +105,8 @@ def _range(node: ir.Node, facts: Facts) -> Kernel | None:
     ):
         return None  # fractional steps add up differently in each back end
     whole = facts.dtype(node.inputs[0]) in _INTEGERS
+    if start == 0 and np.signbit(start):
+        return None
     if not whole and (max(abs(start), abs(limit)) > 2048 or abs(limit - start) > 256 * abs(step)):
         return None
     return Kernel(
@@ -184,7 +186,7 @@ _TRANSCENDENTAL: dict[str, Callable[..., Any]] = {
     "Exp": np.exp,
     "Log": np.log,
     "MatMul": np.matmul,
-    "Pow": lambda base, exponent: np.power(base, exponent.astype(base.dtype)),
+    "Pow": lambda base, exponent: np.power(base, exponent).astype(base.dtype),
     "Sin": np.sin,
     "Tanh": np.tanh,
 }

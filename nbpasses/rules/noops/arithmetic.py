@@ -78,7 +78,7 @@ def remove_neutral_operand(node: ir.Node, facts: Context) -> Outcome:
 def _obstacle(
     node: ir.Node, source: ir.Value, other: ir.Value, number: Any, facts: Context
 ) -> Keep | None:
-    if node.op_type != "PRelu" and not covers(facts.shape(source), facts.shape(other)):
+    if not covers(facts.shape(source), facts.shape(other)):
         return Keep("broadcasts", "the neutral operand may make the result larger")
     if node.op_type == "Pow" and facts.dtype(source) in (None, ir.DataType.INT64):
         return Keep("wide-integer", "back ends raise a 64-bit integer to a power as a double")

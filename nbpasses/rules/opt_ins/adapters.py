@@ -9,8 +9,8 @@ import onnx
 import onnx_ir as ir
 
 from nbpasses.engine.proposal import Draft, Operand, op
-from nbpasses.facts import Facts, operators
-from nbpasses.facts.graphs import is_used, operand
+from nbpasses.facts import Facts, dims, operators
+from nbpasses.facts.graphs import is_used, operand, optional
 
 
 class NoEquivalent(Exception):
@@ -209,13 +209,10 @@ def _top_k(upgrade: _Upgrade) -> None:
 @_adapts(11, "Clip")
 def _clip(upgrade: _Upgrade) -> None:
     # A bound that is left out was the largest 32-bit float, and is now the largest of the type.
-    is_narrow = upgrade.facts.dtype(upgrade.node.inputs[0]) in (
-        ir.DataType.FLOAT,
-        ir.DataType.FLOAT16,
-    )
+    is_float = upgrade.facts.dtype(upgrade.node.inputs[0]) is ir.DataType.FLOAT
     limits = np.finfo(np.float32)
     for name, default in (("min", limits.min), ("max", limits.max)):
-        bound = upgrade.as_input(name, np.float32, None if is_narrow else default)
+        bound = upgrade.as_input(name, np.float32, None if is_float else default)
         upgrade.settings[name] = upgrade.like_input(bound)
 
 
@@ -256,9 +253,14 @@ def _resize(upgrade: _Upgrade) -> None:
         known = np.ones(1) if grows else upgrade.facts.array(scales, 64)
         shrinks = known is not None and known.min(initial=1) < 1
         if known is None or (shrinks and known.max() > 1):
-            smaller = op.Min(scales, np.float32(1))
-            x = op.Resize(x, roi, smaller, **upgrade.settings, nearest_mode="ceil")
-            scales, shrinks = op.Max(scales, np.float32(1)), False
+            # onnxruntime skips a step that changes no size, so what shrank is doubled and halved.
+            one, settings = np.float32(1), upgrade.settings
+            is_less = op.Less(scales, one)
+            x = op.Resize(x, roi, op.Min(scales, one), **settings, nearest_mode="ceil")
+            x = op.Resize(
+                x, roi, op.Where(is_less, 2 * one, scales), **settings, nearest_mode="floor"
+            )
+            scales, shrinks = op.Where(is_less, one / 2, one), False
         upgrade.settings["nearest_mode"] = "ceil" if shrinks else "floor"
     upgrade.draft.inputs = [x, roi, scales]
 
@@ -286,6 +288,8 @@ def _softmax(upgrade: _Upgrade) -> None:
         known is not None and shape and all(size == 1 for size in shape[known:][1:])
     ):
         return
+    if upgrade.opset < 14 and not (shape and all(dims.at_most(1, size) for size in shape[1:])):
+        raise NoEquivalent("its shape could not be restored if it is empty; try opset=14 or later")
     upgrade.draft.inputs, settings["axis"] = [op.Flatten(x, axis=axis)], -1
     keeps_zero = 1 if upgrade.opset >= 14 else None
     upgrade.result = op.Reshape(upgrade.draft, op.Shape(x), allowzero=keeps_zero)
@@ -300,6 +304,19 @@ def _roi_align(upgrade: _Upgrade) -> None:
 def _split(upgrade: _Upgrade) -> None:
     if upgrade.settings.get("split") is None and not any(upgrade.node.inputs[1:]):
         upgrade.settings["num_outputs"] = len(upgrade.node.outputs)
+    elif _may_be_left_out(optional(upgrade.node, 1), upgrade.facts):
+        raise NoEquivalent("a caller leaves out its sizes; try inline_functions=True")
+
+
+def _may_be_left_out(value: ir.Value | None, facts: Facts) -> bool:
+    if value is None or not value.is_graph_input():
+        return False
+    function = facts.layout.function_of.get(value.graph)  # type: ignore[arg-type]
+    if function is None or function.graph is not value.graph:
+        return False
+    place = function.inputs.index(value)
+    given = (optional(call, place) for call in facts.layout.callers(function))
+    return any(argument is None or _may_be_left_out(argument, facts) for argument in given)
 
 
 @_adapts(20, "GridSample")

@@ -48,6 +48,12 @@ def _prepare(model: ir.Model) -> None:
         _adopt_opsets(function, model)
         _own_outputs(function, names)
     for node in walk(model):
+        for attr in node.attributes.values():
+            if attr.is_ref() and attr.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS):
+                raise OptionError(
+                    f"The functions cannot be inlined: a caller sets the graph {attr.name!r} "
+                    f"of a {node.op_type}."
+                )
         if (callee := model.functions.get(node.op_identifier())) is not None:
             # The body may read an output that the caller leaves out.
             node.resize_outputs(max(len(callee.outputs), len(node.outputs)))
@@ -79,7 +85,7 @@ def inline_functions(source: Snapshot, options: Options) -> tuple[Snapshot, str]
     _prepare(model)
     try:
         InlinePass()(model)
-    except (ValueError, ir.passes.PassError) as error:
+    except (ValueError, ir.passes.InvariantError, ir.passes.PassError) as error:
         raise OptionError(f"The functions cannot be inlined: {error.__cause__ or error}.") from None
     model.functions.clear()
     for domain in domains - {"", *(node.domain for node in walk(model))}:

@@ -108,11 +108,22 @@ def scaled(
     factor = spread(scale.astype(np.float32 if half else weight.dtype.numpy()))
     if half or weight.size <= _READ_TO_CHECK:
         limits = np.finfo(weight.dtype.numpy())
+        before = _peaks(weight.numpy(), np.shape(factor))
         with np.errstate(all="ignore"):
-            peak = np.abs(weight.numpy().astype(np.float64) * factor).max(initial=0)
-        if not (peak == 0 or float(limits.tiny) * 8 < peak < float(limits.max)):
+            after = before * np.abs(factor)
+        if not (not after.any() or float(limits.tiny) * 8 < after.max() < float(limits.max)):
+            return None
+        # One channel can sink into float16's subnormal numbers while the others look well.
+        if half and np.any((after > 0) & (after < np.minimum(before, limits.tiny))):
             return None
     return computed(lambda data: data * factor, [weight], weight.dtype, weight.shape.numpy())
+
+
+def _peaks(data: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The largest magnitude among the elements that each factor of this shape multiplies."""
+    shape = (1,) * (data.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(shape) if size == 1)
+    return np.abs(data.astype(np.float64)).max(axes, keepdims=True, initial=0)
 
 
 def bias_of(node: ir.Node, facts: Context, channels: int) -> np.ndarray | None:

@@ -11,7 +11,6 @@ from nbpasses.engine.record import ROUNDING
 from nbpasses.facts import operators, parameters
 from nbpasses.facts.fact import computed
 from nbpasses.facts.graphs import attribute, node_name, optional, producer, sole_reader, uses
-from nbpasses.rules.patterns import overridable
 from nbpasses.rules.weights.affine import (
     AFFINE,
     EXTREME,
@@ -29,6 +28,7 @@ from nbpasses.rules.weights.affine import (
 _PRODUCTS = ("Gemm", "MatMul")
 _LINEAR = ("Add", "MatMul", "Transpose", *sorted(operators.RESHAPES))
 _LONGEST_PATH = 6
+_WIDEST_MOVE = 100
 
 
 def _as_gemm(product: ir.Node, *inputs: Any, **parameters: Any) -> Draft:
@@ -244,6 +244,10 @@ def move_scale_into_weights(node: ir.Node, facts: Context) -> Outcome:
     )
     if affine is None or affine.scale is None:
         return None
+    # The other operand of a product on the way may make up for values near the ends of the range.
+    crosses = any(step.op_type == "MatMul" for step in path[:-1])
+    if crosses and not 1 / _WIDEST_MOVE <= abs(affine.scale[0]) <= _WIDEST_MOVE:
+        return EXTREME
     moved: Any = None
     for step in reversed(path):
         inputs: list[Any] = list(step.inputs)
@@ -272,7 +276,9 @@ def _path_to_weights(node: ir.Node, value: ir.Value, facts: Context) -> list[ir.
         if step.op_type == "MatMul" and (node.version or 0) < PAST_FUSED_ATTENTION:
             break
         following = data_input(step, facts) if step.op_type == "Add" else step.inputs[0]
-        if following is None or (step.op_type == "Add" and overridable(facts, *step.inputs)):
+        if following is None:
+            break
+        if step.op_type == "Add" and all(facts.tensor(given) is None for given in step.inputs):
             break
         value = following
     return []

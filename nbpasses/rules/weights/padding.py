@@ -112,6 +112,16 @@ def fuse_pad_into_pool(node: ir.Node, facts: Context) -> Outcome:
     dilated = max(attribute(node, "dilations", [1])) > 1
     if attribute(node, "ceil_mode", 0) or dilated or np.any(total >= kernel):
         return Keep("window", "a window might hold nothing but padding, or be cut off differently")
+    if node.op_type == "AveragePool" and _may_overhang(node, facts):
+        return Keep("window", "back ends count a window that is wider than its input differently")
     counts = {"count_include_pad": 1} if node.op_type == "AveragePool" else {}
     fused = op.like(node, pad.inputs[0], pads=total.tolist(), auto_pad=None, **counts)
     return Replace(fused, absorbs=[pad])
+
+
+def _may_overhang(pool: ir.Node, facts: Context) -> bool:
+    """With a stride, onnxruntime gives one window even where the kernel does not fit."""
+    kernel = attribute(pool, "kernel_shape")
+    sizes = (facts.shape(pool.inputs[0]) or (0,) * (len(kernel) + 2))[2:]
+    rows = zip(kernel, attribute(pool, "strides", ()), sizes, strict=False)
+    return any(stride > 1 and not dims.at_most(reach, size) for reach, stride, size in rows)

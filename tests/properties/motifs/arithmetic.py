@@ -255,6 +255,7 @@ def pass_through(b):
     x = b.pick()
     if b.chance(0.6):
         return b.op("Identity", x)
+    require(x.dtype in FLOATS)
     results = [(x.dtype, x.shape), (BOOL, x.shape)][: b.one(1, 2) if b.opset >= 12 else 1]
     ratio = b.one(None, 0.0, 0.5)
     training = b.constant(ratio == 0, BOOL) if b.chance(0.3) else None
