@@ -130,7 +130,7 @@ def _add_verify_flags(parser: flags.Parser) -> None:
 
 def _verify_keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     found = {name: getattr(arguments, name) for name in _VERIFY_FLAGS}
-    found["dims"] = found["dims"] and dict(found["dims"])
+    found["dims"] = flags.by_name(found["dims"])
     found["inputs"] = found["inputs"] and list(map(_arrays, found["inputs"]))
     return {name: value for name, value in found.items() if value is not None}
 

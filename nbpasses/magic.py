@@ -49,6 +49,7 @@ def _parser() -> flags.Parser:
 
 PARSER = _parser()
 _FIELD = re.compile(r"\$([^\W\d]\w*)|\$?\{([^{}]+)\}")
+_SEVERAL = re.compile(r"^(\w+\()?[\[({]['\"]|^\[\]$|\n")  # how Python prints lists and tables
 
 
 @magics_class
@@ -99,11 +100,15 @@ class _Scope:
             return eval("f" + repr(f"{{{field[1] or field[2]}}}"), self.names)
 
         try:
-            return _FIELD.sub(fill, word)
+            filled = _FIELD.sub(fill, word)
         except Exception as error:
             raise OptionError(
                 f"{word!r} cannot be filled in ({error}); between single quotes it stays as it is."
             ) from None
+        # As one name, the text of a list would be a glob that matches something else.
+        if _FIELD.fullmatch(word) and _SEVERAL.search(filled):
+            raise OptionError(f"{word!r} holds several values; repeat the flag, or use {OPTIMIZE}.")
+        return filled
 
     def model_of_line(self, source: str) -> Any:
         __tracebackhide__ = True

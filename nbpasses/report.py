@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from nbpasses import io
 from nbpasses.engine.ledger import Subject
 from nbpasses.engine.plan import Decisions, Options, Plan
+from nbpasses.engine.record import ROUNDING
 from nbpasses.engine.run import Run, run
 from nbpasses.errors import OptionError
 from nbpasses.io.pages import write_page
@@ -35,6 +36,10 @@ OPTIMIZE = "nbp.optimize"
 _TO_NO_EFFECT = (
     "The rejection leaves the result as it was, since other changes do the same work; "
     "protect= keeps a node or a value from all of them."
+)
+_ROUNDS_ANEW = (
+    "In place of what was rejected, other changes that round have arisen; "
+    "exact=True leaves out all of that kind, and accept() all that you do not name."
 )
 
 
@@ -139,6 +144,8 @@ class Report:
         undone = {change.id for change in self.run.changes} - {c.id for c in report.run.changes}
         if undone and report.run.result.skeleton == self.run.result.skeleton:
             report.notes += (_TO_NO_EFFECT,)
+        if any(c.safety == ROUNDING and c.id not in self._known for c in report.run.changes):
+            report.notes += (_ROUNDS_ANEW,)
         return report
 
     def accept(self, *changes: Any) -> Report:
@@ -197,7 +204,7 @@ class Report:
         plan = dataclasses.replace(self.run.plan, decisions=decisions)
         steered = self.run if plan == self.run.plan else _run(self.run.source, plan)
         python = f"{self._python}.{verb}({', '.join(map(repr, names))})"
-        notes = [note for note in self.notes if note != _TO_NO_EFFECT]
+        notes = [note for note in self.notes if note not in (_TO_NO_EFFECT, _ROUNDS_ANEW)]
         report = Report(steered, python, notes, self._known)
         report._recipe_notes = self._recipe_notes
         return report

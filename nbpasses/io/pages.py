@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nbpasses.errors import OptionError
 from nbpasses.io.atomic import Transaction
+from nbpasses.io.saving import target_path
 
 
 def write_page(path: str | os.PathLike[str], document: str) -> None:
@@ -14,7 +15,7 @@ def write_page(path: str | os.PathLike[str], document: str) -> None:
     if Path(path).suffix.lower().startswith(".onnx"):
         raise OptionError(f"{os.fspath(path)!r} is the name of a model; choose another suffix.")
     try:
-        with Transaction(Path(path).expanduser()) as transaction:
+        with Transaction(target_path(path)) as transaction:
             transaction.commit([document.encode()])
     except OSError as error:
         raise OptionError(f"{os.fspath(path)!r} cannot be written: {error.strerror}.") from None

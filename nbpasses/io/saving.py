@@ -1,5 +1,6 @@
 """Writing a model as one file, with external data, or as text."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -46,7 +47,7 @@ def save(
     external_data: bool | str | None,
     was_external: bool,
 ) -> Path:
-    target = as_path(path)
+    target = target_path(path)
     data_name = _data_name(target, external_data)
     content: list[wire.Piece] | None = None
     if text.is_text(target):
@@ -77,6 +78,19 @@ def save(
     except OSError as error:
         raise ModelError(f"{str(target)!r} cannot be written: {error.strerror}.") from error
     _remove_unused(target.parent, replaced)
+    return target
+
+
+def target_path(path: str | os.PathLike[str]) -> Path:
+    """Where to write, unless the name is a slip: that of a folder, or of a model's weights."""
+    target = as_path(path)
+    if os.fsdecode(path).endswith(("/", os.sep)):
+        raise OptionError(f"{os.fsdecode(path)!r} is the name of a folder; add that of a file.")
+    if target.suffix.lower() not in (".onnx", ".html", ".json"):
+        with contextlib.suppress(OSError):  # the writing says what is wrong with the folder
+            for model in target.parent.glob("*.[oO][nN][nN][xX]") if target.is_file() else ():
+                if target.name.casefold() in {Path(n).name.casefold() for n in _locations(model)}:
+                    raise OptionError(f"{str(target)!r} holds the weights of {model.name!r}.")
     return target
 
 

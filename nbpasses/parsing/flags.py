@@ -10,6 +10,8 @@ from nbpasses.engine.plan import Options
 from nbpasses.errors import OptionError, suggestion
 from nbpasses.report import Report
 
+_FRACTION = re.compile(r"-?\d*\.\d*")
+
 
 class Parser(argparse.ArgumentParser):
     """A parser whose complaints are one sentence, and whose flags take one word at most."""
@@ -58,12 +60,21 @@ def sizes(word: str) -> tuple[str, Any]:
     """`batch=1` is a size, and `x=1,3,224,224` or `x=[5]` a shape."""
     name, _, text = word.rpartition("=")
     parts = _listed(text.strip("[]()").removesuffix(",")) if text.strip("[]() ") else []
-    if not name or not text or not all(parts):
+    if not name or not text or not all(parts) or any(map(_FRACTION.fullmatch, parts)):
         raise argparse.ArgumentTypeError(f"{word!r} is not like batch=1 or x=1,3,224,224")
     if text.isdecimal():
         return name, int(text)
     free = {"?": None, "None": None}
     return name, [int(p) if re.fullmatch(r"-?\d+", p) else free.get(p, p) for p in parts]
+
+
+def by_name(pairs: list[tuple[str, Any]] | None) -> dict[str, Any] | None:
+    """The sizes of a repeated flag. A later one does not silently replace an earlier."""
+    found: dict[str, Any] = {}
+    for name, given in pairs or ():
+        if found.setdefault(name, given) != given:
+            raise OptionError(f"{name!r} is given twice, as {found[name]} and as {given}.")
+    return found or None
 
 
 def _repeated(metavar: str, convert: Callable[[str], Any] = str) -> dict[str, Any]:
@@ -113,7 +124,7 @@ def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keywords for the flags that were given."""
     names = (*(field.name for field in dataclasses.fields(Options)), "recipe")
     found = {name: getattr(arguments, name) for name in names}
-    found["input_shapes"] = found["input_shapes"] and dict(found["input_shapes"])
+    found["input_shapes"] = by_name(found["input_shapes"])
     found["freeze_initializers"] = found["freeze_initializers"] or arguments.freeze
     return {name: value for name, value in found.items() if value is not None}
 

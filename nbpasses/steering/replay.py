@@ -29,13 +29,17 @@ def record(run: Run, known: Mapping[str, Subject]) -> Recipe:
     decided = decisions.rejected | (decisions.accepted or frozenset())
     sites = _sites(run.source) if any(map(is_id, decided)) else {}
     made = {change.id for change in run.changes}
+    rewritten = {(change.rule, change.scope, change.node) for change in run.changes}
 
     def decision(name: str) -> Decision:
         if (subject := known.get(name)) is None:
             return Decision(name)
-        if name not in arose:
-            return Decision(name, *subject[1:], dormant=True)
-        return Decision(name, *subject[1:], sites.get((subject.scope, subject.node), ""))
+        site = sites.get((subject.scope, subject.node), "")
+        if name in arose:
+            return Decision(name, *subject[1:], site)
+        # With a site, a replay would take the rule's other change there for this one.
+        is_taken = (subject.rule, subject.scope, subject.node) in rewritten
+        return Decision(name, *subject[1:], "" if is_taken else site, dormant=True)
 
     def listed(names: Iterable[str]) -> tuple[Decision, ...]:
         return tuple(sorted(map(decision, names), key=lambda item: (item[1:], item.id)))
@@ -93,8 +97,11 @@ def plan(
     rejected = frozenset(decision.id for decision in recipe.reject)
     accepted = None if recipe.accept is None else frozenset(item.id for item in recipe.accept)
     known = choices.rule_names(stages)
-    known.update(name for stage in recipe.stages for name in stage)
-    for name in sorted({*rejected, *(accepted or ()), *(options.only or ()), *options.skip}):
+    staged = [name for stage in recipe.stages for name in stage]
+    # Beside all the built-in passes stand only users' rules, which matter if they are needed.
+    known.update(staged if EVERY_PASS in staged or not restage else recipe.needs)
+    named = {*rejected, *(accepted or ()), *(options.only or ()), *options.skip, *staged}
+    for name in sorted(named):
         if name not in known and not is_id(name):
             notes.append(
                 f"The recipe names {name!r}, which no longer applies: "
@@ -140,9 +147,9 @@ def follow(recipe: Recipe, run: Run, again: Callable[[Plan], Run]) -> tuple[Run,
 
     A rejection follows its node to a new id, which costs another run. An acceptance does not.
     """
-    asked = [("rejection", item) for item in recipe.reject]
-    asked += (("acceptance", item) for item in recipe.accept or ())
-    asked = [(kind, item) for kind, item in asked if is_id(item.id) and not item.dormant]
+    asked = [("rejection", item) for item in recipe.reject if item.site or not item.dormant]
+    asked += (("acceptance", item) for item in recipe.accept or () if not item.dormant)
+    asked = [(kind, item) for kind, item in asked if is_id(item.id)]
     sites = _sites(run.source) if asked else {}
     arose, before = choices.subjects(run), subjects(recipe, run.plan.stages)
     by_name = {(c.rule, c.scope, c.node): c.id for c in run.changes}
@@ -155,6 +162,9 @@ def follow(recipe: Recipe, run: Run, again: Callable[[Plan], Run]) -> tuple[Run,
     for kind, item in asked:
         note = f"The {kind} of {spell(item.id, before.get(item.id))} "
         if (now := arose.get(item.id)) is None:
+            stands = _is_same(item, before[item.id], sites) if item.dormant and item.rule else False
+            if stands and (item.rule, item.scope, item.node) not in by_name:
+                continue
             note += "no longer applies: that change does not arise."
         elif _is_same(item, now, sites):
             continue

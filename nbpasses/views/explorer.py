@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import ipywidgets as w
@@ -12,6 +11,7 @@ from markupsafe import Markup
 
 from nbpasses.engine.record import Change, Kept
 from nbpasses.errors import Error
+from nbpasses.io.external import as_path
 from nbpasses.views import cards, groups, html
 from nbpasses.views import markup as m
 from nbpasses.views.browser import Browser, row_of
@@ -151,7 +151,7 @@ class Explorer(w.VBox):
     def _save(self, _: Any) -> None:
         path = self.path.value
         try:
-            if Path(path).expanduser().is_file() and self.save.description != "Replace":
+            if as_path(path).is_file() and self.save.description != "Replace":
                 self._say("That file exists.", button="Replace")
                 return
             self.report.save(path)

@@ -70,6 +70,7 @@ class Entry(NamedTuple):
     node: str  # the name under which the record knows it, or its producer
     owners: tuple[str, ...]  # the nodes and the function that it lies inside
     op: str = ""
+    value: str = ""  # a node's first output
 
 
 def why(run: Run, name: str) -> Answer:
@@ -79,13 +80,21 @@ def why(run: Run, name: str) -> Answer:
     for change in run.changes:
         if change.id == name:
             return Answer(name, "is a change.", (("made it", change),))
+    if name in run.vetoed:
+        return Answer(name, "is a change that was not made.", kept=(_vetoed(run, name),))
     before, after = _find(run.source, name), _find(run.result, name)
-    steps = list(_steps(run, name, before))
+    # The record knows a Constant node by its value.
+    value = next((entry.value for entry in before if entry.op == "Constant"), name)
+    steps = list(_steps(run, value, before))
     if not (before or after or steps):
         raise OptionError(f"The model has no node or value named {name!r}{_suggest(run, name)}")
     names = {name, *(entry.node for entry in after)}
     kept = [row for row in run.kept if row.node in names]
     kept += [r for r in run.kept if r.node not in names and not names.isdisjoint(r.involves)]
+    # A change may have been stopped at a moment that later changes have since put out of reach.
+    told = {row.rule for row in kept}
+    stopped = (key for key, s in run.vetoed.items() if s.node in names and s.rule not in told)
+    kept += (_vetoed(run, key) for key in stopped)
     if before and not after and (renamed := _renaming(run, name)):
         heir, change = renamed
         verdict = f"was {before[0].kind}, and took over the name of the output {shorten(heir)}."
@@ -96,6 +105,11 @@ def why(run: Run, name: str) -> Answer:
     if after and not kept:
         verdict += _no_near_miss(run.plan, after[0].op)
     return Answer(name, verdict, tuple(steps), tuple(kept))
+
+
+def _vetoed(run: Run, change_id: str) -> Kept:
+    why = f"the change {change_id} was rejected, or not accepted"
+    return Kept(*run.vetoed[change_id], "rejected", why, "", 0, ())
 
 
 def _verdict(before: list[Entry], after: list[Entry], steps: int) -> str:
@@ -197,7 +211,7 @@ def _find(model: Snapshot, name: str) -> list[Entry]:
                 op = shorten(_op(node))
                 kind = f"{'an' if op[:1] in 'AEIOaeio' else 'a'} {op} node"
                 kind = kind if _name(node) == name else f"the output of {kind}"
-                found.append(Entry(kind, _name(node), owners, _op(node)))
+                found.append(Entry(kind, _name(node), owners, _op(node), *node.output[:1]))
     return found if name else []
 
 

@@ -269,3 +269,30 @@ def test_names_stay_text_in_the_display():
     assert not any(text in html for text in ("<script", "<style", "<svg", "\x1b"))
     assert repr(result).isprintable()
     assert repr(result) == repr(check(a, b))
+
+
+def test_a_large_model_is_tried_on_a_long_sequence():
+    signature = "(float[N, L] x) => (float[N, ?] y)"
+    weights = {"w": np.ones(2**22), "start": [0], "axes": [1]}
+    body = "k = ReduceMax(w) t = Slice(x, start, end, axes) y = Mul(t, k)"
+    whole, cut = (model(body, signature, end=[end], **weights) for end in (2**31, 100))
+    assert check(whole, cut, rtol=1e-3).status == "different"
+
+
+def test_a_decoder_is_tried_with_an_empty_past():
+    signature = "(float[N, P] past, float[N, L] x) => (float[N, ?] y)"
+    body = "y = Concat<axis = 1>(past, x)"
+    feeds = check(model(body, signature), model(body, signature)).inputs.values()
+    assert any(feed["x"].size and not feed["past"].size for feed in feeds)
+
+
+@pytest.mark.parametrize("keywords", [{}, {"rtol": 1e-3}])
+def test_empty_tensors_are_no_evidence(keywords):
+    result = check(model("y = Sin(x)"), model("y = Cos(x)"), dims={"N": 0}, **keywords)
+    assert result.status == "unverified"
+
+
+def test_outputs_that_are_all_nan_are_within_no_tolerance():
+    body = "e = Exp(x) n = Neg(e) t = Sub(n, one) y = {}(t)"
+    root, logarithm = (model(body.format(op), one=1.0) for op in ("Sqrt", "Log"))
+    assert check(root, logarithm, rtol=1e-3).status == "unverified"

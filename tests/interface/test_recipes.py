@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from interface_samples import changed, data, id_at, names, sample
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from support import parse
 
 import nbpasses as nbp
 from nbpasses.steering import recipe
@@ -227,3 +228,23 @@ def test_fuzzed_recipes_are_followed_or_refused():
             assert recipe.read("again.json").options == recipe.read("r.json").options
             followed += 1
     assert 30 < followed < 570
+
+
+TRANSPOSES = "g (float[2,3] x) => (float[2,3] y) {{ a = Transpose(x)  {}  y = Sin(c) }}"
+
+
+@pytest.mark.parametrize("last", ["back", "renamed"])
+def test_a_rejection_that_another_kept_from_arising_is_not_dropped_silently(last):
+    exported = parse(TRANSPOSES.format("b = Identity(a)  [back] t = Transpose(b)  c = Cos(t)"))
+    report = nbp.optimize(exported)
+    assert replayed(report.reject(report.changes), exported).changes.empty
+    again = parse(TRANSPOSES.format(f"[{last}] u = Transpose(a)  c = Cos(u)"))
+    with pytest.warns(nbp.DecisionWarning, match=r"merge_transposes at Transpose back\) no longer"):
+        replay = nbp.optimize(again, recipe="r.json")
+    assert replay.changes.empty == (last == "back")
+
+
+def test_a_misspelled_stage_gets_a_note():
+    path = written(stages=[["eliminate_identiy"], ["fold_constants"]])
+    with pytest.warns(nbp.DecisionWarning, match="did you mean 'eliminate_identity'"):
+        nbp.optimize(sample(), recipe=path)

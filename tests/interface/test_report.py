@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
@@ -234,3 +235,28 @@ def test_every_public_name_exists():
     assert all(getattr(nbp, name) is not None for name in nbp.__all__)
     assert nbp.__version__[0].isdigit()
     assert not hasattr(nbp, "nothing")
+
+
+def test_a_note_tells_of_rounding_that_takes_the_place_of_a_rejected_change():
+    model = parse("""g (float[1,2] x) => (float[1,2] y)
+        <float[2,2] w = {1, 2, 3, 4}, float[2,2] v = {4, 3, 2, 1}, float[2] gain = {2, 3}>
+        { t = MatMul(x, w)  u = Mul(t, gain)  y = MatMul(u, v) }""")
+    report = nbp.optimize(model)
+    steered = report.reject(report.changes)
+    assert steered.changes.safety.tolist() == ["rounding"]
+    assert "other changes that round" in steered.notes[0]
+    assert steered.reject(steered.changes).notes == ()
+
+
+@pytest.mark.parametrize("write", ["save", "to_html", "save_recipe"])
+def test_nothing_is_written_over_a_models_weights_or_in_place_of_a_folder(write):
+    model = parse("g (float[99] x) => (float[99] y) { y = Add(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(99, np.float32), "w"))
+    nbp.optimize(model).save("m.onnx", external_data=True)
+    weights, report = Path("m.onnx.data").read_bytes(), nbp.optimize("m.onnx")
+    with pytest.raises(nbp.OptionError, match=r"holds the weights of 'm\.onnx'"):
+        getattr(report, write)("m.onnx.data")
+    with pytest.raises(nbp.OptionError, match="name of a folder"):
+        getattr(report, write)("out/")
+    assert Path("m.onnx.data").read_bytes() == weights
+    assert not Path("out").exists()

@@ -220,3 +220,15 @@ def test_progress_draws_on_a_terminal_and_erases_itself_when_interrupted(
     written = sys.stderr.getvalue()
     assert ("Working  25%" in written) == drawn
     assert "\n" not in written and not written.rstrip("\r").rpartition("\r")[2].strip()
+
+
+def test_a_constant_node_is_known_by_its_own_name():
+    report = nbp.optimize(model("{ [two] k = Constant<value_float = 2.0>()  y = Relu(x) }"))
+    assert [change.rule for _, change in report.why("two").steps] == ["remove_unused_constant"]
+
+
+def test_a_rejected_change_can_be_asked_about():
+    report = nbp.optimize(model())
+    change = report.changes.query("node == 'first'").id.item()
+    (row,) = report.reject(change).why(change).kept
+    assert (row.node, row.reason) == ("first", "rejected")

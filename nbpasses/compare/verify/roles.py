@@ -37,6 +37,7 @@ class Role:
     limit: int | None = None  # it indexes a table with this many rows
     decides_size: bool = False
     convolved: bool = False  # strides shrink it, so it should not start small
+    extended_axis: int | None = None  # a Concat appends to it, as to a decoder's past
     known: list[Any] = dataclasses.field(default_factory=list)  # what it is matched against
     # The only values that it should hold, by position along the last axis.
     categories: dict[int, list[Any]] = dataclasses.field(default_factory=dict)
@@ -127,6 +128,8 @@ class _Tracer:
         elif node.op_type in ("Conv", "ConvInteger", "QLinearConv"):
             for role in self._of(self.data[node.input[0]]):
                 role.convolved = True
+        elif node.op_type == "Concat" and node.input[0] in self.bits:
+            self.roles[node.input[0]].extended_axis = next((a.i for a in node.attribute), None)
         elif node.op_type == "OneHot":
             self._indexes(node.input[0], int(next(iter(self._numbers(node.input[1])), 0)))
         elif node.op_type in COMPARISONS:

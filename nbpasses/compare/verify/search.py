@@ -43,6 +43,7 @@ _THOROUGH = (
     ("random", "long"),
     ("large", "usual"),
 )
+_LONG = (131, 19)  # the second is for a model that refuses the first
 _SQUARE = 64  # where the axes of a convolved input start
 _MAX_ELEMENTS = 2**23  # in one input, unless the model or the user asks for more
 _PATIENCE = 45  # seconds of failed runs before the search gives up
@@ -94,6 +95,8 @@ class Search:
             self._add(kind, self._start(style), repair=kind != "overrides")
         if self._found:
             self._vary(self._found[0])
+            self._lengthen(self._found[0])
+            self._start_afresh(self._found[0])
 
     def _vary(self, base: Choice) -> None:
         """Try each dimension alone: at a second size, at 1, and where it decides a branch."""
@@ -110,6 +113,34 @@ class Search:
             others = dict.fromkeys([1, *(other for item in owners for other in item.role.sizes)])
             for other in list(others)[:10] if self._model.is_small else ():
                 self._add("random", base | {key: other}, False)
+
+    def _lengthen(self, base: Choice) -> None:
+        """Try one long item: windows, position buckets and patch counts show only there."""
+        axes, strided = sizes.axes(self._inputs, base), sizes.strided(self._inputs, base)
+        free = [name for name in axes if self._is_free(name, base)]
+        inner = [name for name in free if axes[name]]
+        # Where the data decides a size, as in speech, a short input makes a long output.
+        lengths = _LONG[any(item.role.decides_size for item in self._inputs) :]
+        for length in lengths if inner else ():
+            longer = {("size", n): 3 * base["size", n] if n in strided else length for n in inner}
+            batch = {("size", name): 1 for name in free if not axes[name]}
+            if self._add("random", base | longer | batch, False):
+                return
+
+    def _start_afresh(self, base: Choice) -> None:
+        """Try a decoder's first step, in which the past that it extends is empty."""
+        pasts, others = set[int | str](), set[int | str]()
+        for item in self._inputs:
+            dims, joined = sizes.dims(item, base), item.role.extended_axis
+            for axis, dim in enumerate(dims):
+                (pasts if joined in (axis, axis - len(dims)) and axis else others).add(dim)
+        free = [n for n in pasts - others if isinstance(n, str) and self._is_free(n, base)]
+        if free:
+            self._add("random", base | {("size", name): 0 for name in free}, False)
+
+    def _is_free(self, name: str, choice: Choice) -> bool:
+        """Whether neither the user nor other dimensions settle a size."""
+        return ("size", name) not in self._fixed and type(choice.get(("size", name))) is int
 
     def _start(self, style: str) -> Choice:
         self._fixed = self._asked()
@@ -242,7 +273,10 @@ class Search:
         if sum(free) > self._largest or max(free, default=0) > _MAX_ELEMENTS:
             return Failure("")
         fills = {name: fill for (what, name), fill in choice.items() if what == "fill"}
-        feed = self._inventor.feed(kind, self._number, shapes, fills) | self._given
+        try:
+            feed = self._inventor.feed(kind, self._number, shapes, fills) | self._given
+        except MemoryError:
+            raise OptionError("Inputs of the sizes in dims= do not fit in memory.") from None
         limit = [_ENDLESS] if self._model.is_small and not self._fixed else []
         began = time.monotonic()
         try:

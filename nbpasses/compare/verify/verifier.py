@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from nbpasses.compare.verify.distance import Distance, distance
+from nbpasses.compare.verify.distance import Distance, distance, sample
 from nbpasses.compare.verify.evidence import (
     AMPLIFIED,
     CLOSE,
@@ -96,7 +96,7 @@ class Verifier:
             return Evidence(status, f"{stage}: {failure}", (), (), tuple(trials), suspect)
         verdict = _Verdict(a, tuple(trials), errors)
         if self._settings.has_tolerance:
-            return verdict.by_tolerance()
+            return verdict.by_tolerance(any(map(sample, expected.values())))
         try:
             inspection = Inspection(a, b, kinship, self._runtime).run(trials)
         except Failure as failure:
@@ -167,9 +167,11 @@ class _Verdict:
     def _first(self, *statuses: str) -> Row | None:
         return next((row for row in self._rows if row.status in statuses), None)
 
-    def by_tolerance(self) -> Evidence:
+    def by_tolerance(self, has_numbers: bool) -> Evidence:
         if row := self._first(DIFFERENT):
             return self._differs(row)
+        if not has_numbers:
+            return self._say(UNVERIFIED, "every output is empty or not finite; pass better inputs=")
         if self._first(CLOSE):
             return self._say(CLOSE, f"{self._scope}, within the given tolerance")
         return self._say(IDENTICAL, f"{self._scope}, bit for bit")
@@ -206,6 +208,8 @@ class _Verdict:
             if why := self._no_evidence(finding):
                 name = finding.region.name
                 return self._say(UNVERIFIED, f"{name!r} {why} on all inputs; pass better inputs=")
+        if findings and not any(finding.filled for finding in findings):
+            return self._say(UNVERIFIED, "every value is empty; pass better inputs= or dims=")
         regions = _count(len(findings), "rewritten region")
         if self._first(AMPLIFIED):
             on = _count(len(self._trials), "input set")
