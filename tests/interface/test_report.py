@@ -242,7 +242,7 @@ def test_a_note_tells_of_rounding_that_takes_the_place_of_a_rejected_change():
         <float[2,2] w = {1, 2, 3, 4}, float[2,2] v = {4, 3, 2, 1}, float[2] gain = {2, 3}>
         { t = MatMul(x, w)  u = Mul(t, gain)  y = MatMul(u, v) }""")
     report = nbp.optimize(model)
-    steered = report.reject(report.changes)
+    steered = report.reject("fuse_into_matrix_output")
     assert steered.changes.safety.tolist() == ["rounding"]
     assert "other changes that round" in steered.notes[0]
     assert steered.reject(steered.changes).notes == ()
