@@ -171,7 +171,7 @@ def test_a_foreign_pass_needs_its_pipeline():
     ("text", "message"),
     [
         ("", "not valid JSON at line 1"),
-        ('{"nbpasses_recipe": 1,\n}', "not valid JSON at line 2"),
+        ('{"nbpasses_recipe": 1,\nreject}', "not valid JSON at line 2"),
         ("[]", "not a recipe"),
         ('{"nbpasses_recipe": true}', "not a recipe"),
         ('{"nbpasses_recipe": 2, "new": 1}', "format 2.*upgrade nbpasses"),
