@@ -20,6 +20,7 @@ class Forecast:
         self.root = root if isinstance(root, ir.Node) else None
         self.mapping: dict[ir.Value, Source] = {}  # what each replaced value becomes
         self.renamed: set[ir.Value] = set()  # existing values that take an output's name
+        self.aliased: list[ir.Value] = []  # outputs that an Identity has to make
         self.drafts: dict[Draft, Spelled] = {}  # each after those that it reads
         self.constants: dict[NewConstant, None] = {}
         self.needs_opset: dict[str, int] = {}  # for each operator that the model's cannot spell
@@ -39,19 +40,28 @@ class Forecast:
         self._find_the_dead()
         if self.prunes or proposal.lift is not None:
             self._drop_the_moot()
-        if self.constants and self.anchor is not None:
-            self._check_constant_nodes(self.anchor.graph)
+        # Before opset 9 a Constant node holds floats only.
+        if self.constants and self.opset < 9:
+            if any(not new.tensor.dtype.is_floating_point() for new in self.constant_nodes()):
+                self.needs_opset["Constant"] = 9
 
-    def _check_constant_nodes(self, graph: ir.Graph | None) -> None:
-        """Before opset 9 a Constant node holds floats only, and some constants must be nodes."""
-        model, layout = self.facts.model, self.facts.layout
-        if graph is None or layout.opsets[graph].get("", 9) >= 9:
-            return
-        nodes = {source for old, source in self.mapping.items() if old.is_graph_output()}
-        if graph in layout.function_of or (model.ir_version < 4 and graph is not model.graph):
-            nodes.update(self.constants)
-        if any(new in nodes and not new.tensor.dtype.is_floating_point() for new in self.constants):
-            self.needs_opset["Constant"] = 9
+    @property
+    def opset(self) -> int:
+        """Of the standard operators, where the new nodes stand."""
+        graph = None if self.anchor is None else self.anchor.graph
+        return self.facts.layout.opsets.get(graph, {}).get("", operators.NEWEST_OPSET)  # type: ignore[arg-type]
+
+    def constant_nodes(self) -> list[NewConstant]:
+        """The new constants that cannot be initializers."""
+        model, graph = self.facts.model, None if self.anchor is None else self.anchor.graph
+        if graph is None:
+            return []
+        if graph in self.facts.layout.function_of or (
+            model.ir_version < 4 and graph is not model.graph
+        ):
+            return list(self.constants)
+        outputs = {source for old, source in self.mapping.items() if old.is_graph_output()}
+        return [new for new in self.constants if new in outputs]
 
     def _map_values(self) -> None:
         proposal, root, facts = self.proposal, self.root, self.facts
@@ -86,6 +96,7 @@ class Forecast:
         lift = self.proposal.lift
         if source in named or (existing and self.facts.renaming_obstacle(source, output, lift)):  # type: ignore[arg-type]
             source = op.Identity(source)[0]
+            self.aliased.append(output)
         elif type(source) is ir.Value:
             self.renamed.add(source)
         named.add(source)

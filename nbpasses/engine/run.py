@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from nbpasses.engine.context import check_protected_names, find_pins, named_parts
 from nbpasses.engine.driver import Driver, Progress
@@ -117,11 +118,16 @@ def _take_step(step: Step, before: Snapshot, options: Options, ledger: Ledger) -
 
 def _lost_pin(before: Snapshot, after: Snapshot, options: Options) -> Keep | None:
     pins = find_pins(before.to_ir(), before, options)
-    left = {(type(part), part.name) for part in named_parts(after.to_ir())} if pins else set()
-    return next(
-        (keep for part, keep in pins.items() if part.name and (type(part), part.name) not in left),
-        None,
-    )
+    left = {mark for part in named_parts(after.to_ir()) for mark in _marks(part)} if pins else set()
+    return next((keep for part, keep in pins.items() if _marks(part)[0] not in left), None)
+
+
+def _marks(part: ir.Node | ir.Value) -> list[object]:
+    """What a part is known by in another copy of its model, the best first."""
+    named: list[object] = [(type(part), part.name)]
+    if isinstance(part, ir.Value):
+        return named
+    return [*(named if part.name else ()), (part.op_type, *(v.name for v in part.outputs[:1]))]
 
 
 def _still_there(rows: list[Kept], result: Snapshot) -> list[Kept]:

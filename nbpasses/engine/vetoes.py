@@ -1,5 +1,7 @@
 """The reasons for which a sound proposal is still not made. Each gives a kept row."""
 
+from math import inf
+
 import onnx_ir as ir
 
 from nbpasses.engine.forecast import Forecast
@@ -10,6 +12,12 @@ from nbpasses.facts import Facts
 from nbpasses.facts.fact import size_in_bytes
 from nbpasses.facts.graphs import is_op, node_name, operands, subgraphs
 from nbpasses.facts.sensitivity import sensitive_values
+
+_COPIED_TYPES = {
+    dtype
+    for dtype in ir.DataType
+    if not dtype.name.endswith(("INT2", "INT4", "E8M0")) and not dtype.name.startswith("FLOAT4")
+}
 
 
 def bytes_saved(forecast: Forecast) -> int:
@@ -67,6 +75,16 @@ def _gathers_strings(forecast: Forecast) -> bool:
     return ir.DataType.STRING in map(facts.dtype, forecast.mapping)
 
 
+def _identity_takes(value: ir.Value, forecast: Forecast) -> bool:
+    """Identity took sequences and optionals late, and onnxruntime has none for the small types."""
+    dtype, kind, since = forecast.facts.dtype(value), value.type, 1
+    if dtype is not None:
+        return dtype in _COPIED_TYPES
+    while isinstance(kind, ir.SequenceType | ir.OptionalType):
+        since, kind = max(since, 14 if isinstance(kind, ir.SequenceType) else 16), kind.elem_type
+    return forecast.opset >= (16 if kind is None else since if type(kind) is ir.TensorType else inf)
+
+
 def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
     """What the model or the user's options forbid."""
     facts, options = forecast.facts, forecast.facts.options
@@ -94,6 +112,8 @@ def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
         _is_string_in_collecting_loop(v, facts) for v in forecast.mapping
     ):
         return Keep("collected-strings", "onnxruntime empties the strings that a Loop collects")
+    if not all(_identity_takes(value, forecast) for value in forecast.aliased):
+        return Keep("no-identity", "the output would need an Identity, which cannot take its type")
     if _gathers_strings(forecast):
         return Keep("gathered-strings", "onnxruntime's Gather loses strings, as no other node does")
     if rule.safety == ROUNDING and not sensitive_values(facts).isdisjoint(forecast.mapping):
@@ -101,7 +121,8 @@ def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
             "decides-size",
             "it rounds differently, and its result decides a size, an index or a step",
         )
-    for draft in (*forecast.drafts, *map(op.Identity, forecast.copied)):
+    stored = forecast.constant_nodes() if options.avoid_ops else ()
+    for draft in (*forecast.drafts, *map(op.Identity, forecast.copied), *map(op.Constant, stored)):
         name = f"{draft.domain}::{draft.op_type}" if draft.domain else draft.op_type
         # Another node of a kind that goes with the change introduces nothing.
         if name in options.avoid_ops and all(n.op_type != draft.op_type for n in forecast.dying):

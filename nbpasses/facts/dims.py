@@ -143,6 +143,11 @@ def is_static(dims: Iterable[object]) -> bool:
     return _ONLY_INT.issuperset(map(type, dims))
 
 
+def is_name(text: str) -> bool:
+    """Whether a declared dimension has a name, and not a placeholder that exporters repeat."""
+    return text.strip() not in ("", "?", "*", "None") and not text.strip().startswith("-")
+
+
 def is_wild(dim: Dim) -> bool:
     return isinstance(dim, Expr) and any(atom.wild for atom in dim.atoms())
 

@@ -36,6 +36,24 @@ CORNERS = {
         { t = Unsqueeze(x, one)  u = Expand(t, copies)  y = Reshape(u, merged) }""",
         {"x": WORDS},
     ),
+    "a Loop appends the same strings to a sequence": (
+        """g (string[2] x, int64 n) => (string[?,?] y) <bool go = {1}> {
+        none = SequenceEmpty<dtype = 8>()
+        rows = Loop(n, go, none) <body = b (int64 i, bool c, seq(string[?]) s)
+            => (bool d, seq(string[?]) more) { d = Identity(c)  more = SequenceInsert(s, x) }>
+        y = ConcatFromSequence<axis = 0, new_axis = 1>(rows) }""",
+        {"x": WORDS[0], "n": np.array(3)},
+    ),
+    "twin outputs are sequences of opset 13": (
+        at(13, """g (float[3] x) => (seq(float[3]) y, seq(float[3]) z)
+        { y = SequenceConstruct(x, x)  z = SequenceConstruct(x, x) }"""),
+        {"x": ones(3)},
+    ),
+    "twin outputs are optionals of opset 15": (
+        at(15, """g (float[3] x) => (optional(float[3]) y, optional(float[3]) z)
+        { y = Optional(x)  z = Optional(x) }"""),
+        {"x": ones(3)},
+    ),
     "auto_pad is empty": (
         """g (float[1,1,5] x, float[1,1,3] w) => (int64[3] y)
         { t = Conv<auto_pad = "", pads = [1, 1]>(x, w)  y = Shape(t) }""",
@@ -167,3 +185,16 @@ def test_a_scale_stops_at_a_sparse_bias():
     bias = helper.make_sparse_tensor(values, numpy_helper.from_array(places), [2])
     model.graph.sparse_initializer.append(bias)
     assert fired(nbp.optimize(model)) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "step"),
+    [
+        ("seq(map(int64, float))", "ai.onnx.ml.ZipMap<classlabels_int64s = [1, 2]>"),
+        ("int4[1,2]", "Cast<to = 22>"),
+    ],
+)
+def test_twin_outputs_that_no_identity_takes_stay_apart(kind, step):
+    model = parse(f"""<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>
+        g (float[1,2] x) => ({kind} y, {kind} z) {{ y = {step}(x)  z = {step}(x) }}""")
+    assert nbp.optimize(model).kept.reason.tolist() == ["no-identity"]

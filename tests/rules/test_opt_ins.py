@@ -55,6 +55,40 @@ def test_placeholders_are_not_names():
     assert shapes(graph.input) == {"a": [1, 4], "b": [-1, "?"]}
 
 
+@pytest.mark.parametrize("placeholder", ["None", "*", "-1"])
+def test_no_placeholder_ties_two_inputs_together(placeholder):
+    model = parse(f"""g (float["{placeholder}"] a, float["{placeholder}"] b) => (float[?] y)
+        {{ y = Concat<axis = 0>(a, b) }}""")
+    graph = applied(model, input_shapes={"a": [4]}).graph
+    assert shapes(graph.input) == {"a": [4], "b": [placeholder]}
+
+
+@pytest.mark.parametrize("names", [["B", "N"], ["L", "N"]])
+def test_renaming_does_not_make_two_dimensions_one(names):
+    with pytest.raises(nbp.OptionError, match="gives one dimension the names"):
+        nbp.optimize(parse(TWO_INPUTS), input_shapes={"a": names})
+
+
+def test_an_input_can_be_given_its_shape_and_frozen_twice():
+    text = "g (float[2] x, float[K] w) => (float[2] y) <float[2] w = {1, 2}> { y = Add(x, w) }"
+    report = optimized(text, runs=False, input_shapes={"w": [2]}, freeze_initializers=True)
+    assert [value.name for value in report.model.graph.input] == ["x"]
+
+
+def test_a_marked_node_without_a_name_is_not_cut_off():
+    model = parse("g (float[3] x) => (float[3] y, float[3] z) { y = Sin(x)  z = Cos(x) }")
+    model.graph.node[0].metadata_props.add(key="nbpasses.keep", value="1")
+    assert "Sin" in ops(nbp.optimize(model, outputs="z").model)
+    assert ops(nbp.optimize(model, outputs="z", force=True).model) == ["Cos"]
+
+
+def test_constant_nodes_can_be_avoided():
+    text = "g () => (float[2] y) <float[2] a = {1, 2}> { y = Add(a, a) }"
+    assert [node.op_type for node in optimized(text, avoid_ops="Constant").model.graph.node] == [
+        "Add"
+    ]
+
+
 def test_fixed_shapes_let_shape_arithmetic_fold():
     text = "g (float[N, 3] x) => (int64[2] y) { y = Shape(x) }"
     result = optimized(text, runs=False, input_shapes={"N": 5}).model

@@ -61,10 +61,10 @@ def _declared(value: ir.Value, facts: Facts) -> Fact:
     for dim in value.shape:
         if isinstance(dim, int):
             shape.append(dim if dim >= 0 else None)
-        elif (name := (dim.value or "").strip()) in ("", "?", "*", "None") or name.startswith("-"):
-            shape.append(None)
+        elif dim.value is not None and dims.is_name(dim.value):
+            shape.append(facts.knowledge.symbol(dim.value, value.graph, dim.value.strip()))
         else:
-            shape.append(facts.knowledge.symbol(dim.value, value.graph, name))
+            shape.append(None)
     return Fact(None, shape)
 
 

@@ -296,6 +296,8 @@ def collect_without_sequence(node: ir.Node, facts: Context) -> Outcome:
         if longer is not append.outputs[0] or uses(longer) or optional(append, 2) is not None:
             continue
         rows = ir.Value(type=ir.TensorType(ir.DataType(attribute(empty, "dtype", 1))))
+        if rows.dtype is ir.DataType.STRING:  # onnxruntime empties those that a Loop collects
+            continue
         axis, rank = attribute(stack, "axis"), facts.rank(row)
         result: Operand = rows
         if axis != 0:

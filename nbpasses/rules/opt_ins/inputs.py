@@ -8,7 +8,7 @@ from nbpasses.engine.context import named_parts
 from nbpasses.engine.plan import Options
 from nbpasses.engine.rule import opt_in
 from nbpasses.errors import OptionError, suggestion
-from nbpasses.facts import Facts
+from nbpasses.facts import Facts, dims
 from nbpasses.facts.graphs import node_name
 from nbpasses.io import Snapshot
 from nbpasses.rules.opt_ins.spent import is_spent, spend
@@ -17,9 +17,9 @@ Size = int | str | None  # fixed, named or open
 
 
 def sizes_of(shape: ir.Shape | None) -> list[Size]:
-    """A declared shape. "?", an empty name and a negative size each leave a dimension open."""
+    """A declared shape. A placeholder such as "?" and a negative size leave a dimension open."""
     sizes = [dim if isinstance(dim, int) else dim.value for dim in shape or ()]
-    return [None if s in ("?", "") or (isinstance(s, int) and s < 0) else s for s in sizes]
+    return [s if (s >= 0 if isinstance(s, int) else dims.is_name(s or "")) else None for s in sizes]
 
 
 def _declare(value: ir.Value, sizes: Sequence[Size]) -> bool:
@@ -93,6 +93,11 @@ def _fix_inputs(
         elif not isinstance(given, int) and not is_spent(model, name):
             raise OptionError(f"input_shapes= names no input {name!r}{suggestion(name, inputs)}")
     coined = {s for g in asked.values() if not isinstance(g, int) for s in g if isinstance(s, str)}
+    for name in sorted(coined):
+        if isinstance(other := meanings.resolve(name), str) and other != name:
+            raise OptionError(
+                f"input_shapes= gives one dimension the names {name!r} and {other!r}."
+            )
     named = coined | {size for shape in shapes.values() for size in shape if isinstance(size, str)}
     for name, given in asked.items():
         if not isinstance(given, int):
@@ -200,6 +205,7 @@ def freeze_initializers(source: Snapshot, options: Options) -> tuple[Snapshot, s
         if value.name in frozen and value.const_value is not None:
             value.shape = ir.Shape(value.const_value.shape.numpy())
     graph.inputs[:] = [value for value in graph.inputs if value.name not in frozen]
-    spend(model, [] if asked is True else [(name, None) for name in asked])
+    named = frozen.intersection(options.input_shapes or ()).union(() if asked is True else asked)
+    spend(model, [(name, None) for name in named])
     what = f"{min(frozen)} a constant" if len(frozen) == 1 else f"{len(frozen):,} inputs constants"
     return source.with_ir(model), f"freeze_initializers= makes {what}."
