@@ -1,23 +1,15 @@
 """The reasons for which a sound proposal is still not made. Each gives a kept row."""
 
-from math import inf
-
 import onnx_ir as ir
 
+from nbpasses.engine.back_ends import not_supported
 from nbpasses.engine.forecast import Forecast
 from nbpasses.engine.proposal import Keep, op
 from nbpasses.engine.record import ROUNDING
 from nbpasses.engine.rule import Rule
-from nbpasses.facts import Facts
 from nbpasses.facts.fact import size_in_bytes
-from nbpasses.facts.graphs import is_op, node_name, operands, subgraphs
+from nbpasses.facts.graphs import node_name, operands, subgraphs
 from nbpasses.facts.sensitivity import sensitive_values
-
-_COPIED_TYPES = {
-    dtype
-    for dtype in ir.DataType
-    if not dtype.name.endswith(("INT2", "INT4", "E8M0")) and not dtype.name.startswith("FLOAT4")
-}
 
 
 def bytes_saved(forecast: Forecast) -> int:
@@ -54,37 +46,6 @@ def _dying_bodies(forecast: Forecast) -> list[ir.Graph]:
     return functions + [body for node in forecast.dying for body in subgraphs(node)]
 
 
-def _is_string_in_collecting_loop(value: ir.Value, facts: Facts) -> bool:
-    """onnxruntime empties the strings that a Loop collects, so a copy on their way matters."""
-    owner = None if value.graph is None else facts.layout.owner.get(value.graph)
-    if owner is None or facts.dtype(value) is not ir.DataType.STRING:
-        return False
-    while owner is not None and not (
-        is_op(owner, "Loop") and len(owner.outputs) + 2 > len(owner.inputs)
-    ):
-        owner = None if owner.graph is None else facts.layout.owner.get(owner.graph)
-    return owner is not None
-
-
-def _gathers_strings(forecast: Forecast) -> bool:
-    """Of each row of strings, onnxruntime's Gather copies the first alone."""
-    facts = forecast.facts
-    of_rows = (n for n in forecast.dying if n.op_type == "Gather" and facts.rank(n.inputs[0]) != 1)
-    if not any(of_rows) and all(draft.op_type != "Gather" for draft in forecast.drafts):
-        return False
-    return ir.DataType.STRING in map(facts.dtype, forecast.mapping)
-
-
-def _identity_takes(value: ir.Value, forecast: Forecast) -> bool:
-    """Identity took sequences and optionals late, and onnxruntime has none for the small types."""
-    dtype, kind, since = forecast.facts.dtype(value), value.type, 1
-    if dtype is not None:
-        return dtype in _COPIED_TYPES
-    while isinstance(kind, ir.SequenceType | ir.OptionalType):
-        since, kind = max(since, 14 if isinstance(kind, ir.SequenceType) else 16), kind.elem_type
-    return forecast.opset >= (16 if kind is None else since if type(kind) is ir.TensorType else inf)
-
-
 def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
     """What the model or the user's options forbid."""
     facts, options = forecast.facts, forecast.facts.options
@@ -108,14 +69,8 @@ def not_allowed(forecast: Forecast, rule: Rule) -> Keep | None:
     for value in dropped:
         if forecast.readers_left(value) > 0:
             return Keep("still-read", f"a node that must stay reads {value.name}")
-    if facts.layout.owner and any(
-        _is_string_in_collecting_loop(v, facts) for v in forecast.mapping
-    ):
-        return Keep("collected-strings", "onnxruntime empties the strings that a Loop collects")
-    if not all(_identity_takes(value, forecast) for value in forecast.aliased):
-        return Keep("no-identity", "the output would need an Identity, which cannot take its type")
-    if _gathers_strings(forecast):
-        return Keep("gathered-strings", "onnxruntime's Gather loses strings, as no other node does")
+    if (unsupported := not_supported(forecast)) is not None:
+        return unsupported
     if rule.safety == ROUNDING and not sensitive_values(facts).isdisjoint(forecast.mapping):
         return Keep(
             "decides-size",

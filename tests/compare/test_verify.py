@@ -296,3 +296,23 @@ def test_outputs_that_are_all_nan_are_within_no_tolerance():
     body = "e = Exp(x) n = Neg(e) t = Sub(n, one) y = {}(t)"
     root, logarithm = (model(body.format(op), one=1.0) for op in ("Sqrt", "Log"))
     assert check(root, logarithm, rtol=1e-3).status == "unverified"
+
+
+def test_shapes_that_only_onnxruntime_lets_pass_raise_no_alarm():
+    body = """even = Slice(x, zero, end, one, two) odd = Slice(x, one, end, one, two)
+        y = Concat<axis = 2>(odd, even)"""
+    numbers = {"zero": [0], "one": [1], "two": [2], "end": [2**31]}
+    focus = model(body, "(float[1, H, 3] x) => (float[1, ?, 6] y)", **numbers)
+    assert all(feed["x"].shape[1] % 2 == 0 for feed in check(focus, focus).inputs.values())
+    pool = "y = AveragePool<count_include_pad = 1, kernel_shape = [2], strides = [2]>(x)"
+    old, new = (model(pool, "(float[1, 1, W] x) => (float[1, 1, ?] y)", n) for n in (17, 19))
+    assert check(old, new).ok
+
+
+def test_no_input_is_invented_that_needs_gigabytes():
+    body = """c = Conv(x, w) pixels = Reshape(c, column) row = Transpose(pixels)
+        scores = MatMul(pixels, row) y = ReduceMax(scores)"""
+    signature = "(float[1, 1, H, W] x) => (float[1, 1] y)"
+    attention = model(body, signature, w=np.ones((1, 1, 1, 1)), column=[-1, 1])
+    feeds = check(attention, attention).inputs.values()
+    assert 64 * 64 <= max(feed["x"].size for feed in feeds) <= 2**13.5

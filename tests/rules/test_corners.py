@@ -54,6 +54,23 @@ CORNERS = {
         { y = Optional(x)  z = Optional(x) }"""),
         {"x": ones(3)},
     ),
+    "an epsilon is too small for float16": (
+        """g (float16[2] x) => (float16[2] y) <float epsilon = {1e-10}>
+        { e = Cast<to = 10>(epsilon)  t = Add(x, e)  y = Log(t) }""",
+        {"x": np.zeros(2, np.float16)},
+    ),
+    "a mask is too large for float16": (
+        """g (float16[2] x) => (float16[2] y) <float mask = {-1e9}>
+        { m = Cast<to = 10>(mask)  t = Add(x, m)  y = Softmax(t) }""",
+        {"x": np.zeros(2, np.float16)},
+    ),
+    "a bound of a Slice of opset 10 is computed": (
+        at(10, """g (float[B,T,8] x) => (float[?,?,?] y)
+        <int64[1] one = {1}, int64[1] end = {9999}, int64 start = {1}> {
+        s = Unsqueeze<axes = [0]>(start)  t = Slice(x, s, end, one)
+        m = ReduceMean<axes = [1]>(t)  d = Sub(x, m)  y = Softmax<axis = 2>(d) }"""),
+        {"x": ones(3, 6, 8)},
+    ),
     "auto_pad is empty": (
         """g (float[1,1,5] x, float[1,1,3] w) => (int64[3] y)
         { t = Conv<auto_pad = "", pads = [1, 1]>(x, w)  y = Shape(t) }""",

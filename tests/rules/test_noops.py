@@ -134,3 +134,17 @@ def test_an_expression_as_pnnx_writes_it(text, left):
     model = parse(f'g (float[3] x) => (float[3] y) {{ t = E<expr = "{text}">(x)  y = Relu(t) }}')
     model.graph.node[0].op_type = "pnnx.Expression"
     assert len(ops(optimized(model, runs=False).model)) == left
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize(("layer", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+@pytest.mark.parametrize("start", [0.0, 0.5])
+def test_only_a_state_of_zeros_is_left_out(layer, gates, direction, start):
+    ways, states = 1 + (direction == "bidirectional"), ", s" * (1 + (layer == "LSTM"))
+    text = f"""g (float[3,2,2] x, float[{ways},{gates * 2},2] w, int32[2] lengths)
+        => (float[3,{ways},2,2] y, float[{ways},2,2] h) <int64[3] size = {{{ways}, 2, 2}}> {{
+        s = ConstantOfShape<value = float[1] {{{start}}}>(size)
+        y, h = {layer}<hidden_size = 2, direction = "{direction}">
+            (x, w, w, "", lengths{states}) }}"""
+    report = optimized(text, given={"lengths": [[3, 3], [1, 2], [0, 3]]})
+    assert (len(report.model.graph.node[-1].input) == 5) == (start == 0)

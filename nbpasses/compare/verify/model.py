@@ -18,6 +18,7 @@ FLOATS = frozenset({TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE})
 # The element types that pass between numpy and onnxruntime: float to uint64.
 NUMPY_TYPES = frozenset(range(TensorProto.FLOAT, TensorProto.UINT64 + 1))
 SHAPE_OPS = frozenset({"Shape", "Size"})
+_STAGED = "model.onnx"
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -76,8 +77,13 @@ class Model:
     @classmethod
     def stage(cls, snapshot: Snapshot, folder: Path) -> Model:
         """Write the weights once. Every variant of the graph then maps the same file."""
-        snapshot.save(folder / "model.onnx", external_data=True)
-        return cls(onnx.load(folder / "model.onnx", load_external_data=False), folder)
+        path = snapshot.save(folder / _STAGED, external_data=True)
+        return cls(onnx.load(path, load_external_data=False), folder)
+
+    @property
+    def staged(self) -> Path:
+        """The file of the model that this is a variant of."""
+        return self.folder / _STAGED
 
     def copy(self) -> Model:
         return Model(protos.copy_of(self.proto), self.folder)

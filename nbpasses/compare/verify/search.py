@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +17,9 @@ import numpy as np
 from nbpasses.compare.verify import sizes
 from nbpasses.compare.verify.distance import arrays
 from nbpasses.compare.verify.evidence import Feed, Trial
-from nbpasses.compare.verify.feeds import Inventor
+from nbpasses.compare.verify.feeds import Inventor, Shape
 from nbpasses.compare.verify.model import Model, walk
+from nbpasses.compare.verify.preview import Outlook, Preview
 from nbpasses.compare.verify.runtime import Failure, Session
 from nbpasses.compare.verify.settings import Settings
 from nbpasses.compare.verify.sizes import Choice
@@ -46,6 +47,7 @@ _THOROUGH = (
 _LONG = (131, 19)  # the second is for a model that refuses the first
 _SQUARE = 64  # where the axes of a convolved input start
 _MAX_ELEMENTS = 2**23  # in one input, unless the model or the user asks for more
+_MAX_VALUE = 2**27  # elements in any value that the model computes, likewise
 _PATIENCE = 45  # seconds of failed runs before the search gives up
 _SLOW = 2  # seconds of one failed run, after which larger inputs are not tried
 _ENDLESS = 20  # seconds after which a small model is taken to loop for ever
@@ -70,6 +72,7 @@ class Search:
         self._fixed: Choice = {}  # by the user
         self._learned: Choice = {}  # from failures
         self._found: list[Choice] = []
+        self._preview, self._outlooks = Preview(model), dict[str, Outlook]()
         self._number = 0
         self._wasted, self._largest = 0.0, math.inf
         self.trials: list[Trial] = []
@@ -272,6 +275,8 @@ class Search:
         ]
         if sum(free) > self._largest or max(free, default=0) > _MAX_ELEMENTS:
             return Failure("")
+        if self._found and kind != "given" and not self._is_worth_running(shapes):
+            return Failure("")
         fills = {name: fill for (what, name), fill in choice.items() if what == "fill"}
         try:
             feed = self._inventor.feed(kind, self._number, shapes, fills) | self._given
@@ -287,3 +292,15 @@ class Search:
             if spent > _SLOW:
                 self._largest = max(sum(free), 1000)
             return failure
+
+    def _is_worth_running(self, shapes: Mapping[str, Shape]) -> bool:
+        """Once the model runs, further shapes are not to be ruinous, nor to run by luck alone."""
+        first = self._outlook(sizes.shapes(self._inputs, self._found[0]))
+        other = self._outlook(shapes)
+        fits = bool(self._settings.dims) or other.largest <= max(2 * first.largest, _MAX_VALUE)
+        return fits and (first.irregular or not other.irregular)
+
+    def _outlook(self, shapes: Mapping[str, Shape]) -> Outlook:
+        if (key := repr(shapes)) not in self._outlooks:
+            self._outlooks[key] = self._preview.of(shapes)
+        return self._outlooks[key]

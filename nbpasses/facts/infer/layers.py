@@ -34,7 +34,7 @@ def gemm(node: ir.Node, facts: Facts) -> Fact:
     return Fact(a.dtype or b.dtype, (rows, columns))
 
 
-def _windows(node: ir.Node, kernel: Any) -> list[tuple[Dim, int, int]]:
+def windows_of(node: ir.Node, kernel: Any) -> list[tuple[Dim, int, int]]:
     """For each spatial axis: the reach of the kernel, the stride, and the padding in all."""
     count = len(kernel)
     strides, dilations = (attribute(node, name, [1] * count) for name in ("strides", "dilations"))
@@ -65,7 +65,7 @@ def conv(node: ir.Node, facts: Facts) -> Fact:
     if channels is not None:
         facts.assume_equal(node, channels, reads * group if forward else reads)
     shape = [batch, makes if forward else makes * group]
-    windows = _windows(node, weight.shape[2:])
+    windows = windows_of(node, weight.shape[2:])
     extras = attribute(node, "output_padding", [0] * len(sizes))
     for size, (reach, stride, padding), extra in zip(sizes, windows, extras, strict=True):
         if size is None or "output_shape" in node.attributes:
@@ -82,7 +82,7 @@ def conv(node: ir.Node, facts: Facts) -> Fact:
 
 @infers("AveragePool", "LpPool", "MaxPool")
 def pool(node: ir.Node, facts: Facts) -> list[Fact]:
-    x, windows = facts.of(node.inputs[0]), _windows(node, attribute(node, "kernel_shape"))
+    x, windows = facts.of(node.inputs[0]), windows_of(node, attribute(node, "kernel_shape"))
     batch, channels, *sizes = x.shape or [None] * (len(windows) + 2)
     shape = [batch, channels]
     for size, (reach, stride, padding) in zip(sizes, windows, strict=True):

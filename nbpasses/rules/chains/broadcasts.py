@@ -218,7 +218,8 @@ def merge_into_fill(node: ir.Node, facts: Context) -> Outcome:
             cut = np.trunc(given) if dtype.is_integer() and isinstance(given, float) else given
             rounds_once = facts.dtype(filled) is ir.DataType.FLOAT or dtype is ir.DataType.FLOAT
             exact = dtype is ir.DataType.BOOL or number.item() == cut
-            exact = exact or (rounds_once and dtype.is_floating_point() and np.isfinite(number))
+            in_range = dtype.is_floating_point() and np.isfinite(number) and number != 0
+            exact = exact or (rounds_once and in_range)
         else:
             number = _ON_FILLS[node.op_type](*numbers)
             exact = dtype is not ir.DataType.FLOAT16

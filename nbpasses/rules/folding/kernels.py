@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from nbpasses.facts import Facts, dims, operators, parameters
-from nbpasses.facts.graphs import attribute, operands
+from nbpasses.facts.graphs import attribute, operands, uses
 from nbpasses.facts.infer.movement import take_windows
 from nbpasses.rules.folding.resize import resizer
 
@@ -128,7 +128,15 @@ def _cast(node: ir.Node, facts: Facts) -> Kernel | None:
         return Kernel(functools.partial(_truncate, dtype=dtype), reads=1, infallible=False)
     # onnxruntime reaches a 16-bit float through float32, and so may round twice.
     rounds_twice = target in (T.FLOAT16, T.BFLOAT16) and source.bitwidth > 16 and source != T.FLOAT
+    if target is T.FLOAT16 and source is not target and _is_computed_with(node.outputs[0]):
+        if not _fits_float16(facts.array(node.inputs[0])):
+            return Kernel(_in_float32(lambda data: data), reads=1, infallible=False)
     return Kernel(lambda data: data.astype(dtype), not rounds_twice, reads=1)
+
+
+def _is_computed_with(value: ir.Value) -> bool:
+    """Whether a node could be handed a value unrounded, and do more with it than to store it."""
+    return any(n.op_type != "Concat" or uses(n.outputs[0]) for n, _ in uses(value))
 
 
 def _truncate(data: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -217,13 +225,17 @@ def _in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def widened(*arrays: np.ndarray) -> Any:
         result = function(*(a.astype(np.float32) if a.dtype == np.float16 else a for a in arrays))
-        wide = np.asarray(result[0] if isinstance(result, list) else result)
-        narrow = wide.astype(np.float16)
-        if np.any(np.isinf(narrow) != np.isinf(wide)) or (wide.any() and not narrow.any()):
+        if not _fits_float16(result[0] if isinstance(result, list) else result):
             raise Undefined("the result is outside the range of float16")
         return result
 
     return widened
+
+
+def _fits_float16(numbers: Any) -> bool:
+    wide = np.asarray(numbers)
+    narrow = wide.astype(np.float16)
+    return not np.any(np.isinf(narrow) != np.isinf(wide)) and wide.any() == narrow.any()
 
 
 def _stays_whole(node: ir.Node, facts: Facts) -> bool:

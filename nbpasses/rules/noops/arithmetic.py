@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from nbpasses.engine.context import Context
-from nbpasses.engine.proposal import Keep, Outcome, Replace
+from nbpasses.engine.proposal import Keep, Outcome, Prune, Replace
 from nbpasses.engine.record import EXACT, ROUNDING
 from nbpasses.engine.rule import Family
 from nbpasses.facts import parameters
@@ -186,3 +186,32 @@ def remove_single_element_sum(node: ir.Node, facts: Context) -> Outcome:
         return None
     harmless = sign_is_lost(node.outputs[0], facts, may_show=True)
     return Replace(node.inputs[0]) if harmless else MAGNIFIED_ZERO
+
+
+@family.rule(
+    "GRU",
+    "LSTM",
+    "RNN",
+    safety=EXACT,
+    example="""g (float[2,N,1] x) => (float[2,1,N,1] y)
+        <float[1,1,1] w = {0.5}, float[1,1,1] r = {-2}, int64[1] one = {1}> {
+        batch = Shape<start = 1, end = 2>(x)
+        size = Concat<axis = 0>(one, batch, one)
+        state = ConstantOfShape(size)
+        y = RNN<hidden_size = 1>(x, w, r, "", "", state) }""",
+)
+def remove_zero_initial_state(node: ir.Node, facts: Context) -> Outcome:
+    """A recurrent layer starts from zeros unless it is given a state."""
+    end = len(node.inputs)
+    if optional(node, 7) is not None:  # an LSTM's peepholes come last, and hold the places
+        return None
+    while end > 5 and (node.inputs[end - 1] is None or _is_zero(node.inputs[end - 1], facts)):
+        end -= 1
+    if not any(node.inputs[end:]):
+        return None
+    return Replace(prune=[Prune(node, inputs=range(end, len(node.inputs)))])
+
+
+def _is_zero(value: ir.Value | None, facts: Context) -> bool:
+    number = fill(value, facts)
+    return number is not None and number == 0 and not np.signbit(number)
