@@ -1,7 +1,10 @@
-"""Changes that the specification allows, and that onnxruntime or onnx's inference gets wrong."""
+"""What onnxruntime or onnx's inference would refuse or get wrong, though a rule is sound."""
 
 import math
+from collections import ChainMap
+from collections.abc import MutableMapping
 
+import onnx
 import onnx_ir as ir
 
 from nbpasses.engine.forecast import Forecast
@@ -9,12 +12,37 @@ from nbpasses.engine.proposal import Keep
 from nbpasses.engine.spelling import NewConstant
 from nbpasses.facts import Facts, dims, parameters
 from nbpasses.facts.graphs import is_op, operands, uses
+from nbpasses.io import Snapshot, protos
 
 _NO_IDENTITY = {
     dtype
     for dtype in ir.DataType
     if dtype.name.endswith(("INT2", "INT4", "E8M0")) or dtype.name.startswith(("FLOAT4", "FLOAT6"))
 }
+
+
+def is_refused(model: Snapshot) -> bool:
+    """Whether the shapes in a model are illegal, as far as onnxruntime sees when it loads it."""
+    skeleton = protos.copy_of(model.skeleton)
+    _share_constants(skeleton.graph, {})
+    try:
+        onnx.shape_inference.infer_shapes(skeleton, strict_mode=True)
+    except onnx.shape_inference.InferenceError:
+        return True
+    return False
+
+
+def _share_constants(graph: onnx.GraphProto, outer: MutableMapping[str, onnx.TensorProto]) -> None:
+    """onnxruntime's inference reads the initializers of outer scopes, which onnx's does not."""
+    fed = {value.name for value in graph.input}
+    own = {tensor.name: tensor for tensor in graph.initializer}
+    taken = fed.union(own, *(node.output for node in graph.node))
+    read = dict.fromkeys(name for node in graph.node for name in node.input)
+    graph.initializer.extend(outer[name] for name in read if name in outer and name not in taken)
+    sizes = {n: t for n, t in own.items() if t.data_type == t.INT64 and n not in fed}
+    for node in graph.node:
+        for body in (body for attr in node.attribute for body in protos.graphs_in(attr)):
+            _share_constants(body, ChainMap(sizes, outer))
 
 
 def not_supported(forecast: Forecast) -> Keep | None:

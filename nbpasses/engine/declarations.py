@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from nbpasses.facts import Facts
 from nbpasses.facts.declared import corrected, is_stale
-from nbpasses.facts.graphs import uses
+from nbpasses.facts.graphs import operand, producer, uses
 
 
 def forget_stale_shapes(facts: Facts) -> bool:
@@ -34,6 +34,19 @@ def _mend_output(value: ir.Value, facts: Facts) -> None:
         _restate(value, facts)
     else:
         _forget(value, facts)
+        copy = producer(value, "Identity")
+        # onnxruntime holds a branch's copy of an outer value to the sizes that that one declares.
+        if copy is not None and _claims_more(source := operand(copy), facts):
+            source.shape = None
+
+
+def _claims_more(value: ir.Value, facts: Facts) -> bool:
+    """Whether an intermediate value declares a size that nothing proves."""
+    if value.shape is None or value.producer() is None or value.is_graph_output():
+        return False
+    known = facts.shape(value) or ()
+    sizes = zip(value.shape, known, strict=False)
+    return any(isinstance(claim, int) and 0 <= claim != size for claim, size in sizes)
 
 
 def _forget(value: ir.Value, facts: Facts) -> None:

@@ -73,6 +73,9 @@ class Edit:
             self._facts.infer(node)
             if node.op_type == "Shape" and not node.domain:
                 self._declare(node.outputs[0])
+        for old, source in forecast.mapping.items():
+            if type(source) is ir.Value and old.shape is not None and self._model_resizes():
+                self._declare(source)
         self._facts.outdated.update(self.readers)
         self.readers += pruned
         return Patch(
@@ -87,9 +90,16 @@ class Edit:
 
     def _declare(self, sizes: ir.Value) -> None:
         """Where onnx does not know how long a list of sizes is, its Resize takes it for empty."""
-        content = self._facts.content(sizes)
-        if content is not None and sizes.shape is None:
-            sizes.type, sizes.shape = ir.TensorType(ir.DataType.INT64), ir.Shape([len(content)])
+        fact = self._facts.of(sizes)
+        if fact.dtype is ir.DataType.INT64 and sizes.shape is None and fact.content is not None:
+            if sizes.producer() is not None:
+                sizes.type, sizes.shape = ir.TensorType(fact.dtype), ir.Shape(fact.content.shape)
+
+    def _model_resizes(self) -> bool:
+        memo = self._facts.memo
+        if "resizes" not in memo:
+            memo["resizes"] = any(node.op_type == "Resize" for node in self._facts.layout.nodes)
+        return memo["resizes"]
 
     def _sketch_readers(self) -> tuple[list[Rewire], list[NodeSketch]]:
         sketch, dying = self._sketch, self._forecast.dying

@@ -6,9 +6,9 @@ import gc
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
+from nbpasses.engine.back_ends import is_refused
 from nbpasses.engine.context import check_protected_names, find_pins, named_parts
 from nbpasses.engine.driver import Driver, Progress
 from nbpasses.engine.ledger import Ledger, LimitReached, Place, Subject
@@ -74,21 +74,13 @@ def _apply_rules(
         failing = driver.failing_node() if len(ledger.changes) > count else None
     after = before.with_ir(model) if len(ledger.changes) > count else before
     driver.discard()
-    if failing is not None and _is_refused(after) and not _is_refused(before):
+    if failing is not None and is_refused(after) and not is_refused(before):
         first = next(rule for rule in rules if rule.name == ledger.changes[count].rule)
         del ledger.changes[count:], ledger.kept[rows:]
         why = "its shapes are not legal, and in a simpler model back ends would refuse to load it"
         ledger.keep(first, failing, Keep("would-not-load", f"{why}, so nothing was changed"))
         return before
     return after
-
-
-def _is_refused(model: Snapshot) -> bool:
-    try:
-        onnx.shape_inference.infer_shapes(model.skeleton, strict_mode=True)
-    except onnx.shape_inference.InferenceError:
-        return True
-    return False
 
 
 def _take_step(step: Step, before: Snapshot, options: Options, ledger: Ledger) -> Snapshot:

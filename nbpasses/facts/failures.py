@@ -22,7 +22,9 @@ def must_fail(node: ir.Node, facts: Facts) -> bool:
     shapeless = facts.shape(node.outputs[0]) is None
     if not shapeless or (node.version is not None and node.op_type != "Reshape"):
         return False
-    return any(map(is_used, node.outputs)) and _is_refused(node, facts)
+    # onnx lets a Pad cut off more than there is, and then fails on the negative size.
+    is_overcut = node.op_type == "Pad" and node in facts.knowledge.doubted
+    return any(map(is_used, node.outputs)) and (is_overcut or _is_refused(node, facts))
 
 
 def may_not_load(node: ir.Node, facts: Facts) -> bool:

@@ -162,6 +162,20 @@ FOUND = {
                     t = Sin(x)  e = Identity(t)  u = Identity(t)  f = Cos(u) },
                 else_branch = b () => (float[N,2] p, float[N,2] q) { p = Neg(x)  q = Abs(x) }>
         }""",
+    "an outer constant shows that a loop which makes no trip would fail": """
+        g (float[N,0,1] x, bool go) => (int64[?] y) <int64[2] target = {-1, 0}, int64 one = {1}> {
+            trips = Cast<to = 7>(go)
+            y = Loop(trips, go) <body = b (int64 i, bool c) => (bool d, int64 size) {
+                s = Shape(x)  t = Reshape(x, s)  u = Reshape(t, target)
+                sizes = Shape(u)  size = Gather(sizes, one)  d = Identity(c) }>
+        }""",
+    "a branch pads away more than there is": """
+        g (bool c, float[4,0] x) => (float[4,0] y)
+            <int64[4] pads = {0, 0, 0, -1}, int64[1] zero = {0}, int64[2] ends = {4, 0}> {
+            y = If(c) <then_branch = a () => (float[4,0] p) { p = Neg(x) },
+                else_branch = b () => (float[4,0] q) { k = Abs(zero)  t = Pad(x, pads)
+                    starts = Concat<axis = 0>(k, k)  q = Slice(t, starts, ends) }>
+        }""",
     "a loop collects a copy of outer strings": """
         g (int64[2] x) => (string[M,2] y) <int64 n = {3}, bool go = {1}, int64[1] one = {1}> {
             s = Cast<to = 8>(x)

@@ -265,6 +265,13 @@ def test_a_float16_clip_without_a_bound_keeps_infinity():
     assert np.isinf(outputs_of(applied(original, opset=13), feed)[0]).all()
 
 
+def test_a_reduction_of_a_scalar_along_an_axis_has_no_newer_form():
+    original = parse("""<ir_version: 6, opset_import: ["": 9]>
+        g (float x) => (float y) { y = ReduceMean<axes = [-1]>(x) }""")
+    with pytest.raises(nbp.OptionError, match="no longer allowed on a scalar"):
+        nbp.optimize(original, opset=18)
+
+
 def test_a_softmax_over_axes_that_may_be_empty_needs_opset_14():
     original = parse("""<ir_version: 6, opset_import: ["": 11]>
         g (float[2, 3, N] x) => (float[2, 3, N] y) { y = Softmax(x) }""")

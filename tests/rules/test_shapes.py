@@ -136,3 +136,25 @@ def test_a_dimension_name_that_is_proven_wrong_is_left_out():
         a = Sin(x)  b = Identity(a)  twice = Concat<axis = 0>(b, b)  y = Neg(twice) }""")
     declared = optimized(model).model.graph.value_info
     assert [info.name for info in declared if info.type.tensor_type.shape.dim] == ["a"]
+
+
+def declared_sizes(model):
+    shapes = {info.name: info.type.tensor_type.shape for info in model.graph.value_info}
+    return {name: [dim.dim_value for dim in s.dim] for name, s in shapes.items() if s.dim}
+
+
+def test_sizes_that_stand_in_for_declared_ones_of_a_resize_are_declared_too():
+    model = parse("""g (float[N] x, float[N,2] image) => (float[N] t, float[?,?] y)
+        <int64[1] four = {4}, int64[1] rows> {
+        first = Shape(x)  t = ConstantOfShape(first)  rows = Shape<end = 1>(image)
+        sizes = Concat<axis = 0>(rows, four)  y = Resize(image, "", "", sizes) }""")
+    report = optimized(model, runs=False, only="reuse_equal_shape")
+    assert declared_sizes(report.model) == {"first": [1]}
+
+
+def test_an_unproven_size_is_left_out_where_a_branch_comes_to_copy_its_value():
+    model = parse("""g (bool c, float[2,N] x, int64[2] target) => (float[?,?] y) <float[2,4] t> {
+        t = Reshape(x, target)
+        y = If(c) <then_branch = a () => (float[?,?] p) { p = Neg(x) },
+            else_branch = b () => (float[?,?] q) { q = Cast<to = 1>(t) }> }""")
+    assert declared_sizes(optimized(model, runs=False).model) == {}

@@ -216,9 +216,10 @@ def _clip(upgrade: _Upgrade) -> None:
         upgrade.settings[name] = upgrade.like_input(bound)
 
 
-@_adapts(11, "ArgMax", "ArgMin")
-def _arg_extreme(upgrade: _Upgrade) -> None:
-    if upgrade.facts.rank(upgrade.node.inputs[0]) == 0:
+@_adapts(11, "ArgMax", "ArgMin", *operators.REDUCTIONS)
+def _axis_of_scalar(upgrade: _Upgrade) -> None:
+    has_axis = upgrade.node.op_type.startswith("Arg") or "axes" in upgrade.node.attributes
+    if has_axis and upgrade.facts.rank(upgrade.node.inputs[0]) == 0:
         raise NoEquivalent("it is no longer allowed on a scalar")
 
 
