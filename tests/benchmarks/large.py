@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from onnx.helper import make_node
 from benchmarks.measure import best_time, in_new_process, peak_mib, print_table
 
 WIDTH, LAYERS, CAP = 4096, 45, 500 * 10**6
+PAUSE = 8  # seconds: for a moment after a removal, a virtual machine writes three times as fast
 
 
 def write(folder):
@@ -68,9 +70,11 @@ def report():
         source.mkdir()
         write(source)
         for attempt in range(1, 4):
+            time.sleep(PAUSE)
             copy = best_time(lambda: shutil.copytree(source, target), 1)
             shutil.rmtree(target)
             target.mkdir()
+            time.sleep(PAUSE)
             ours = in_new_process(capped, source / "model.onnx", target / "model.onnx")
             shutil.rmtree(target)
             rows[f"run {attempt}"] = {"copy, s": copy} | ours
