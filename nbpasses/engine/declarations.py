@@ -34,19 +34,20 @@ def _mend_output(value: ir.Value, facts: Facts) -> None:
         _restate(value, facts)
     else:
         _forget(value, facts)
-        copy = producer(value, "Identity")
-        # onnxruntime holds a branch's copy of an outer value to the sizes that that one declares.
-        if copy is not None and _claims_more(source := operand(copy), facts):
-            source.shape = None
+        # A branch's copy of an outer value is held to the sizes that that one declares.
+        if (copy := producer(value, "Identity")) is not None:
+            if (source := operand(copy)).producer() is not None and not source.is_graph_output():
+                _open_unproven(source, facts)
 
 
-def _claims_more(value: ir.Value, facts: Facts) -> bool:
-    """Whether an intermediate value declares a size that nothing proves."""
-    if value.shape is None or value.producer() is None or value.is_graph_output():
-        return False
-    known = facts.shape(value) or ()
-    sizes = zip(value.shape, known, strict=False)
-    return any(isinstance(claim, int) and 0 <= claim != size for claim, size in sizes)
+def _open_unproven(value: ir.Value, facts: Facts) -> None:
+    """Leave open each declared number that nothing proves."""
+    declared, known = value.shape, facts.shape(value)
+    if declared is not None and known is not None and len(declared) == len(known):
+        value.shape = declared.copy()
+        for axis, (claim, size) in enumerate(zip(declared, known, strict=True)):
+            if isinstance(claim, int) and 0 <= claim != size:
+                value.shape[axis] = None
 
 
 def _forget(value: ir.Value, facts: Facts) -> None:
@@ -54,6 +55,10 @@ def _forget(value: ir.Value, facts: Facts) -> None:
         # onnx refuses a Resize unless it is told how many sizes there are.
         if not any(reader.op_type == "Resize" and index for reader, index in uses(value)):
             value.shape = None
+    # onnxruntime holds a branch's outputs to the sizes that it infers from those declared in it.
+    owner = None if value.graph is None else facts.layout.owner.get(value.graph)
+    if owner is not None and owner.op_type == "If":
+        _open_unproven(value, facts)
 
 
 def _restate(value: ir.Value, facts: Facts) -> None:

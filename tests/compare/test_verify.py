@@ -57,6 +57,17 @@ def test_another_epsilon_is_different(wrong):
     assert check(layer_norm(1e-12), wrong).status == "different"
 
 
+def test_an_epsilon_that_is_still_added_but_no_longer_read_counts_as_deleted():
+    rest = {
+        "before": "h = Gather(table, ids)",
+        "signature": "(int64[N] ids) => (float[N, 8] y)",
+        "table": RNG.normal(size=(50, 8)),
+    }
+    right, wrong = layer_norm(1e-12, **rest), layer_norm(1e-12, **rest)
+    next(node for node in wrong.graph.node if node.op_type == "Sqrt").input[0] = "v"
+    assert check(right, wrong).status == "different"
+
+
 def test_a_deleted_epsilon_shows_behind_an_embedding():
     rest = {
         "before": "h = Gather(table, ids)",

@@ -169,6 +169,14 @@ FOUND = {
                 s = Shape(x)  t = Reshape(x, s)  u = Reshape(t, target)
                 sizes = Shape(u)  size = Gather(sizes, one)  d = Identity(c) }>
         }""",
+    "a branch declares a size that is false, and that nothing refutes": """
+        g (bool c, float[N,6,M] x) => (float[?,?,?] y)
+            <int64[3] target = {3, 0, -1}, int64[1] zero = {0}, int64[1] one = {1}> {
+            y = If(c) <then_branch = a () => (float[3,K,6] p) {
+                    t = Reshape(x, target)  s = Shape(t)  k = Gather(s, one)
+                    same = Concat<axis = 0>(zero, k, zero)  p = Reshape(t, same) },
+                else_branch = b () => (float[?,?,?] q) { q = Neg(x) }>
+        }""",
     "a branch pads away more than there is": """
         g (bool c, float[4,0] x) => (float[4,0] y)
             <int64[4] pads = {0, 0, 0, -1}, int64[1] zero = {0}, int64[2] ends = {4, 0}> {

@@ -1,6 +1,7 @@
 """Operators that do nothing go, and those that only seem to stay."""
 
 import numpy as np
+import onnx
 import pytest
 from support import fired, ops, optimized, parse, reasons
 from support.cases import case
@@ -138,13 +139,18 @@ def test_an_expression_as_pnnx_writes_it(text, left):
 
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize(("layer", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
-@pytest.mark.parametrize("start", [0.0, 0.5])
-def test_only_a_state_of_zeros_is_left_out(layer, gates, direction, start):
+@pytest.mark.parametrize(("start", "weight"), [(0.0, 1), (0.5, 1), (0.0, np.nan)])
+def test_only_a_state_of_zeros_is_left_out(layer, gates, direction, start, weight):
     ways, states = 1 + (direction == "bidirectional"), ", s" * (1 + (layer == "LSTM"))
-    text = f"""g (float[3,2,2] x, float[{ways},{gates * 2},2] w, int32[2] lengths)
+    text = f"""g (float[3,2,2] x, int32[2] lengths)
         => (float[3,{ways},2,2] y, float[{ways},2,2] h) <int64[3] size = {{{ways}, 2, 2}}> {{
         s = ConstantOfShape<value = float[1] {{{start}}}>(size)
         y, h = {layer}<hidden_size = 2, direction = "{direction}">
-            (x, w, w, "", lengths{states}) }}"""
-    report = optimized(text, given={"lengths": [[3, 3], [1, 2], [0, 3]]})
-    assert (len(report.model.graph.node[-1].input) == 5) == (start == 0)
+            (x, v, w, "", lengths{states}) }}"""
+    model = parse(text)
+    weights = np.linspace(-1, weight, ways * gates * 4, dtype=np.float32).reshape(ways, -1, 2)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones_like(weights), "v"))
+    report = optimized(model, given={"lengths": [[3, 3], [1, 2], [0, 3]]})
+    goes = start == 0 and (layer != "RNN" or weight == 1)
+    assert (len(report.model.graph.node[-1].input) == 5) == goes

@@ -134,6 +134,11 @@ class Model:
         return {name: at for at, node in enumerate(self.nodes) for name in node.output if name}
 
     @functools.cached_property
+    def needed(self) -> set[str]:
+        """The outputs, and the values that they depend on."""
+        return self.upstream(self.outputs, set())[1].union(self.outputs)
+
+    @functools.cached_property
     def types(self) -> dict[str, onnx.TypeProto]:
         """The types of values at any depth, as far as onnx can tell."""
         graph = self.proto.graph

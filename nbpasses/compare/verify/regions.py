@@ -65,6 +65,7 @@ class Alignment:
             twin: name
             for twin, name in self._same.items()
             if name in a.computed and a.dtype(name) in NUMPY_TYPES & {b.dtype(twin)}
+            if name in a.needed and twin in b.needed  # a dead twin would cut a region short
         }
 
     def regions(self, marks: set[str]) -> list[Region]:

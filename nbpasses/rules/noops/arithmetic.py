@@ -209,6 +209,10 @@ def remove_zero_initial_state(node: ir.Node, facts: Context) -> Outcome:
         end -= 1
     if not any(node.inputs[end:]):
         return None
+    if node.op_type == "RNN":  # onnxruntime then skips a product, in which 0 * inf was NaN
+        weights = facts.array(node.inputs[2])
+        if weights is None or not np.isfinite(weights).all():
+            return None
     return Replace(prune=[Prune(node, inputs=range(end, len(node.inputs)))])
 
 
