@@ -24,13 +24,17 @@ def forget_stale_shapes(facts: Facts) -> bool:
     return changed
 
 
-def _mend_output(value: ir.Value, facts: Facts) -> None:
+def _is_in_body_of(op: str, value: ir.Value, facts: Facts) -> bool:
     owner = None if value.graph is None else facts.layout.owner.get(value.graph)
+    return owner is not None and owner.op_type == op
+
+
+def _mend_output(value: ir.Value, facts: Facts) -> None:
     if value.graph is facts.model.graph:
         # The interface stays as it is, unless nodes would be held to a false size in it.
         if value.shape is not None and uses(value) and is_stale(value.shape, value, facts):
             value.shape = corrected(value.shape, value, facts)
-    elif owner is not None and owner.op_type == "Scan":
+    elif _is_in_body_of("Scan", value, facts):
         _restate(value, facts)
     else:
         _forget(value, facts)
@@ -56,8 +60,7 @@ def _forget(value: ir.Value, facts: Facts) -> None:
         if not any(reader.op_type == "Resize" and index for reader, index in uses(value)):
             value.shape = None
     # onnxruntime holds a branch's outputs to the sizes that it infers from those declared in it.
-    owner = None if value.graph is None else facts.layout.owner.get(value.graph)
-    if owner is not None and owner.op_type == "If":
+    if _is_in_body_of("If", value, facts):
         _open_unproven(value, facts)
 
 

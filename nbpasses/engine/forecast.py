@@ -48,12 +48,16 @@ class Forecast:
     @property
     def opset(self) -> int:
         """Of the standard operators, where the new nodes stand."""
-        graph = None if self.anchor is None else self.anchor.graph
-        return self.facts.layout.opsets.get(graph, {}).get("", operators.NEWEST_OPSET)  # type: ignore[arg-type]
+        opsets = {} if self._graph is None else self.facts.layout.opsets.get(self._graph, {})
+        return opsets.get("", operators.NEWEST_OPSET)
+
+    @property
+    def _graph(self) -> ir.Graph | None:
+        return None if self.anchor is None else self.anchor.graph
 
     def constant_nodes(self) -> list[NewConstant]:
         """The new constants that cannot be initializers."""
-        model, graph = self.facts.model, None if self.anchor is None else self.anchor.graph
+        model, graph = self.facts.model, self._graph
         if graph is None:
             return []
         if graph in self.facts.layout.function_of or (

@@ -1,5 +1,6 @@
 """What a model would do with inputs of given shapes, worked out without running it."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -21,10 +22,22 @@ class Outlook(NamedTuple):
 
 
 class Preview:
+    """It loads the model when first asked, and works out each set of shapes once."""
+
     def __init__(self, model: Model) -> None:
-        self._model = io.load(model.staged).to_ir()
+        self._path = model.staged
+        self._outlooks: dict[str, Outlook] = {}
+
+    @functools.cached_property
+    def _model(self) -> ir.Model:
+        return io.load(self._path).to_ir()
 
     def of(self, shapes: Mapping[str, Sequence[int]]) -> Outlook:
+        if (key := repr(shapes)) not in self._outlooks:
+            self._outlooks[key] = self._infer(shapes)
+        return self._outlooks[key]
+
+    def _infer(self, shapes: Mapping[str, Sequence[int]]) -> Outlook:
         for value in self._model.graph.inputs:
             if (shape := shapes.get(value.name or "")) is not None:
                 value.shape = ir.Shape(shape)

@@ -19,7 +19,7 @@ from nbpasses.compare.verify.distance import arrays
 from nbpasses.compare.verify.evidence import Feed, Trial
 from nbpasses.compare.verify.feeds import Inventor, Shape
 from nbpasses.compare.verify.model import Model, walk
-from nbpasses.compare.verify.preview import Outlook, Preview
+from nbpasses.compare.verify.preview import Preview
 from nbpasses.compare.verify.runtime import Failure, Session
 from nbpasses.compare.verify.settings import Settings
 from nbpasses.compare.verify.sizes import Choice
@@ -72,7 +72,7 @@ class Search:
         self._fixed: Choice = {}  # by the user
         self._learned: Choice = {}  # from failures
         self._found: list[Choice] = []
-        self._preview, self._outlooks = Preview(model), dict[str, Outlook]()
+        self._preview = Preview(model)
         self._number = 0
         self._wasted, self._largest = 0.0, math.inf
         self.trials: list[Trial] = []
@@ -295,12 +295,9 @@ class Search:
 
     def _is_worth_running(self, shapes: Mapping[str, Shape]) -> bool:
         """Once the model runs, further shapes are not to be ruinous, nor to run by luck alone."""
-        first = self._outlook(sizes.shapes(self._inputs, self._found[0]))
-        other = self._outlook(shapes)
+        proven = sizes.shapes(self._inputs, self._found[0])
+        if shapes == proven:
+            return True
+        first, other = self._preview.of(proven), self._preview.of(shapes)
         fits = bool(self._settings.dims) or other.largest <= max(2 * first.largest, _MAX_VALUE)
         return fits and (first.irregular or not other.irregular)
-
-    def _outlook(self, shapes: Mapping[str, Shape]) -> Outlook:
-        if (key := repr(shapes)) not in self._outlooks:
-            self._outlooks[key] = self._preview.of(shapes)
-        return self._outlooks[key]

@@ -24,6 +24,7 @@ from nbpasses.compare.verify.local import ROUGH, ZEROED, Finding
 from nbpasses.compare.verify.model import FLOATS, Model, walk
 from nbpasses.compare.verify.runtime import Failure, Runtime, Session, name_nodes, seed_alike
 from nbpasses.compare.verify.search import Search
+from nbpasses.compare.wording import counted
 
 _SATURATING = frozenset({"Clip", "HardSigmoid", "Relu", "Sigmoid", "Softmax", "Tanh"})
 _SELECTING = frozenset({"Compress", "NonMaxSuppression", "NonZero"})
@@ -129,10 +130,6 @@ def _interface_mismatch(a: Model, b: Model) -> str:
     return "has its outputs in another order" if a.outputs != b.outputs else ""
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 class _Verdict:
     def __init__(
         self,
@@ -147,7 +144,7 @@ class _Verdict:
             for key, (error, near) in errors.items()
         ]
         self._regions: list[Row] = []
-        self._scope = f"{_count(len(a.outputs), 'output')} on {_count(len(trials), 'input set')}"
+        self._scope = f"{counted(len(a.outputs), 'output')} on {counted(len(trials), 'input set')}"
 
     def _say(self, status: str, summary: str, culprit: Suspect | None = None) -> Evidence:
         return Evidence(status, summary, (*self._rows,), (*self._regions,), self._trials, culprit)
@@ -210,9 +207,9 @@ class _Verdict:
                 return self._say(UNVERIFIED, f"{name!r} {why} on all inputs; pass better inputs=")
         if findings and not any(finding.filled for finding in findings):
             return self._say(UNVERIFIED, "every value is empty; pass better inputs= or dims=")
-        regions = _count(len(findings), "rewritten region")
+        regions = counted(len(findings), "rewritten region")
         if self._first(AMPLIFIED):
-            on = _count(len(self._trials), "input set")
+            on = counted(len(self._trials), "input set")
             why = "which the model amplifies on the way to its outputs"
             return self._say(CLOSE, f"{regions} on {on}, up to rounding, {why}")
         scope = self._scope + (f", and {regions}" if findings else "")

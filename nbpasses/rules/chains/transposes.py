@@ -111,7 +111,8 @@ def merge_rearrangements(node: ir.Node, facts: Context) -> Outcome:
         if sole_reader(inner.outputs[0]) is None:
             break
         chain.insert(0, inner)
-        if {link.op_type == "Transpose" for link in chain} == {True, False}:
+        # Chains of one kind have rules of their own.
+        if 0 < sum(link.op_type == "Transpose" for link in chain) < len(chain):
             found = _rearranged(chain, facts) if facts.dtype(node.inputs[0]) in PLAIN else None
             if found is not None and len(chain) - found[1] > most:
                 best, most = found[0], len(chain) - found[1]

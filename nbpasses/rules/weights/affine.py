@@ -111,7 +111,7 @@ def scaled(
         before = _peaks(weight.numpy(), np.shape(factor))
         with np.errstate(all="ignore"):
             after = before * np.abs(factor)
-        if not (not after.any() or float(limits.tiny) * 8 < after.max() < float(limits.max)):
+        if after.any() and not float(limits.tiny) * 8 < after.max() < float(limits.max):
             return None
         # One channel can sink into float16's subnormal numbers while the others look well.
         if half and np.any((after > 0) & (after < np.minimum(before, limits.tiny))):
